@@ -1,17 +1,19 @@
 """A scheduled scoring job: check the batch, score it, publish it."""
 
+import logging
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
 from cwc_spark.errors import InputError, listed
-from cwc_spark.frames.execution import log
 from cwc_spark.frames.scoring import attach_sets
 from cwc_spark.metrics.health import Health, check_batch
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.text import word_key
 from cwc_spark.warehouse.sinks import Sink, check_whole_partitions, flattened
 from cwc_spark.warehouse.sources import filtered
+
+log = logging.getLogger(__name__)
 
 
 def score_batch(

@@ -7,8 +7,8 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
 from cwc_spark.errors import InputError
-from cwc_spark.frames.execution import sum_batches
 from cwc_spark.frames.table import Table
+from cwc_spark.frames.udfs import sum_batches
 from cwc_spark.params import param
 
 

@@ -1,5 +1,6 @@
 """The whole fit: read the labels, split, learn η, calibrate."""
 
+import logging
 from collections import Counter
 from dataclasses import replace
 
@@ -13,14 +14,15 @@ from cwc_spark.calibration.thresholds import check_enough_rows, check_segment_co
 from cwc_spark.eta.features import choose_features
 from cwc_spark.eta.learn import Estimate, learn_eta
 from cwc_spark.eta.pilot import TrainingRows
-from cwc_spark.frames.execution import cached, log, to_pandas
 from cwc_spark.frames.labelled import ID, LABEL, Labelled, read_labels
+from cwc_spark.frames.platforms import cached, to_pandas
 from cwc_spark.frames.table import Table
 from cwc_spark.metrics.evaluation import Evaluation, evaluate_rows
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.options import Options
 from cwc_spark.spec.training import Training, pack_hashes
 
+log = logging.getLogger(__name__)
 MOST_SAVED_IDS = 2_000_000
 
 
@@ -89,6 +91,8 @@ def _record(estimate: Estimate, rows: Labelled, split: Split, options: Options) 
 
 
 def _id_hashes(estimate: Estimate) -> str | None:
+    if estimate.keys is not None:
+        return pack_hashes(estimate.keys)
     ids = estimate.training.frame.select(ID)
     hashes = to_pandas(ids.distinct().limit(MOST_SAVED_IDS + 1) if sum(estimate.rows) > MOST_SAVED_IDS else ids)
     return pack_hashes(hashes[ID].to_numpy(np.int64)) if len(hashes) <= MOST_SAVED_IDS else None

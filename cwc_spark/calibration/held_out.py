@@ -12,9 +12,10 @@ from cwc_spark.calibration.split import calibration_fraction, side_draw, time_cu
 from cwc_spark.calibration.thresholds import find_thresholds
 from cwc_spark.errors import InputError
 from cwc_spark.frames.cells import score_input, with_cells
-from cwc_spark.frames.execution import batch_udf, is_parquet_scan
 from cwc_spark.frames.labelled import ID, TIME, Labelled, read_labels, recognise
 from cwc_spark.frames.table import Table
+from cwc_spark.frames.tasks import is_parquet_scan
+from cwc_spark.frames.udfs import batch_udf
 from cwc_spark.spec.classes import label_key
 from cwc_spark.spec.inputs import double
 from cwc_spark.spec.model import ModelSpec

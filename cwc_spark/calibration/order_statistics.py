@@ -14,9 +14,9 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from cwc_spark.errors import InputError
-from cwc_spark.frames.execution import sum_batches
 from cwc_spark.frames.labelled import LABEL, SEGMENT
 from cwc_spark.frames.scoring import SCORE
+from cwc_spark.frames.udfs import sum_batches
 from cwc_spark.spec.scorers import sigmoid
 from cwc_spark.spec.thresholds import segment_places
 from cwc_spark.stats import histogram

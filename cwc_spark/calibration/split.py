@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 from cwc_spark.calibration.order_statistics import count_on_grid, exact_scores, lay_grid
 from cwc_spark.errors import InputError
 from cwc_spark.frames.cells import Cells, with_cells
-from cwc_spark.frames.execution import is_parquet_scan, partition_count
 from cwc_spark.frames.labelled import ID, LABEL, SEGMENT, TIME, Labelled
 from cwc_spark.frames.scoring import SCORE
 from cwc_spark.frames.sql import uniform
 from cwc_spark.frames.table import extend
+from cwc_spark.frames.tasks import is_parquet_scan, partition_count
 from cwc_spark.spec.inputs import Input, double
 from cwc_spark.spec.options import Options
 from cwc_spark.stats.ranks import least_rows, risk_per_promise

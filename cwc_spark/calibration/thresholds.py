@@ -1,5 +1,6 @@
 """From scored calibration rows to the thresholds of each segment and class."""
 
+import logging
 from collections import Counter
 from dataclasses import replace
 
@@ -12,10 +13,11 @@ from cwc_spark.calibration.order_statistics import changed_input, count_on_grid,
 from cwc_spark.calibration.units import COPIES, one_row_per_id
 from cwc_spark.errors import InputError
 from cwc_spark.frames.cells import Cells
-from cwc_spark.frames.execution import cached, fewer_tasks, log, to_pandas
 from cwc_spark.frames.gaps import MISSING, UNSEEN, gap_flags
 from cwc_spark.frames.labelled import ID, LABEL, SEGMENT, Labelled
+from cwc_spark.frames.platforms import cached, to_pandas
 from cwc_spark.frames.scoring import SCORE, plan_scoring
+from cwc_spark.frames.tasks import fewer_tasks
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.options import Options
 from cwc_spark.spec.scorers import Scorer
@@ -24,6 +26,7 @@ from cwc_spark.spec.wording import rows_left_out
 from cwc_spark.stats.histogram import fewest_errors_cut
 from cwc_spark.stats.ranks import least_rows, rank, risk_per_promise
 
+log = logging.getLogger(__name__)
 MOST_SEGMENTS = 20_000
 NO_SCORE = "no score"
 

@@ -3,9 +3,9 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from cwc_spark.frames.execution import partition_count
 from cwc_spark.frames.labelled import ID, LABEL, SEGMENT
 from cwc_spark.frames.scoring import SCORE
+from cwc_spark.frames.tasks import partition_count
 
 COPIES = "copies"
 

@@ -57,7 +57,7 @@ class Context:
 
     def every_row(self, spec: ModelSpec | None = None) -> DataFrame:
         """The input before --where."""
-        from cwc_spark.frames.execution import cached
+        from cwc_spark.frames.platforms import cached
         from cwc_spark.warehouse.sources import read_source
 
         source = self.location("input")

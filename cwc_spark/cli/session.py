@@ -22,7 +22,7 @@ from cwc_spark.warehouse.stores import LocalStore, visible_files
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-log = logging.getLogger("cwc_spark")
+log = logging.getLogger(__name__)
 _DEBIAN_POSTGRES_DRIVER = "/usr/share/java/postgresql.jar"
 _HEARTBEAT_SECONDS = 15
 _SMALL_INPUT_BYTES = 8 << 20
@@ -43,20 +43,19 @@ def start_session(given: Mapping[str, Any]) -> SparkSession:
             logging.getLogger(name).disabled = True
     if running := SparkSession.getActiveSession():
         return running  # called from a notebook or another program
-    builder = SparkSession.builder.config(map=given.get("spark_conf", {}))
+    conf = given.get("spark_conf", {})
+    builder = SparkSession.builder.config(map=conf)
     if "SPARK_REMOTE" in os.environ:
         return builder.getOrCreate()
     places = [given.get(name, "") for name in ("input", "output")]
-    if any(place.startswith("table:") for place in places) and "spark.sql.catalogImplementation" not in given.get(
-        "spark_conf", {}
-    ):
+    if any(place.startswith("table:") for place in places) and "spark.sql.catalogImplementation" not in conf:
         builder = builder.enableHiveSupport()
     if under_spark_submit():
         spark = builder.getOrCreate()
     else:
         builder = builder.appName(f"cwc {given['command']}").config(map=_launch_settings(given, places))
         with _launch_output(verbose):
-            spark = builder.config(map=given.get("spark_conf", {})).getOrCreate()
+            spark = builder.config(map=conf).getOrCreate()
     if spark.conf.get(_METHOD_LIMIT) == "65535":  # Spark's default
         spark.conf.set(_METHOD_LIMIT, 8000)  # the JVM never compiles a longer method
     if not verbose:
@@ -75,11 +74,8 @@ def _launch_settings(given: Mapping[str, Any], places: list[str]) -> dict[str, A
         )
     settings: dict[str, Any] = {"spark.python.sql.dataFrameDebugging.enabled": False}
     jars = given.get("jars", "")
-    if (
-        not jars
-        and any(place.startswith("jdbc:postgresql:") for place in places)
-        and Path(_DEBIAN_POSTGRES_DRIVER).exists()
-    ):
+    uses_postgres = any(place.startswith("jdbc:postgresql:") for place in places)
+    if not jars and uses_postgres and Path(_DEBIAN_POSTGRES_DRIVER).exists():
         jars = _DEBIAN_POSTGRES_DRIVER
     if jars:
         settings["spark.jars"] = jars

@@ -1,24 +1,29 @@
 """The final fit: MLlib on the columns that the pilot kept, until the optimality conditions hold for all."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import copy
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pyspark.sql import DataFrame
 
+from cwc_spark.calibration.split import FOLD
 from cwc_spark.errors import ConvergenceError
 from cwc_spark.eta.mllib import fit_mllib, vector_frame
 from cwc_spark.eta.moments import Fit, Moments, Penalty, add_moments, penalty_scales, scaled
 from cwc_spark.eta.pilot import TrainingRows
 from cwc_spark.eta.sample import Sample
 from cwc_spark.eta.search import sample_moments
-from cwc_spark.frames.execution import cached, fewer_tasks, is_classic, log, partition_count, sum_batches
 from cwc_spark.frames.labelled import LABEL
+from cwc_spark.frames.platforms import cached, is_classic
+from cwc_spark.frames.tasks import fewer_tasks, partition_count
+from cwc_spark.frames.udfs import sum_batches
 from cwc_spark.spec.inputs import Batch
 from cwc_spark.spec.terms import Product, Term, select, sparse_entries
 
+log = logging.getLogger(__name__)
 _ATTEMPTS = 6
 _NEARLY_ACTIVE = 0.9  # of the L1 penalty
 
@@ -30,21 +35,20 @@ class Optimum:
     gap: float
 
 
-class FinalFit:
-    """`terms` on `training`. When those rows are just the pilot's, the checks need no pass over the data."""
+class FinalFit(ExitStack):
+    """`terms` on `training`. When those rows are just the pilot's, the checks need no pass over the data.
+
+    MLlib's vectors stay cached until the columns change or the `with` block ends.
+    """
 
     def __init__(
         self, terms: Sequence[Term], learned: bool, training: TrainingRows, pilot: Sample, start: Fit, is_pilot: bool
     ) -> None:
+        super().__init__()
+        self._held: tuple[np.ndarray, DataFrame] | None = None
         self.terms, self.training, self.pilot, self.is_pilot = terms, training, pilot, is_pilot
         self.first = self.moments(start)
         self.scales = penalty_scales(terms, self.first.spread, learned)
-
-    def on(self, training: TrainingRows) -> "FinalFit":
-        """The same columns and scales, on other rows."""
-        other = copy(self)
-        other.training, other.is_pilot = training, False
-        return other
 
     def moments(self, fit: Fit) -> Moments:
         if self.is_pilot:
@@ -59,17 +63,17 @@ class FinalFit:
 
         return Moments.of(sum_batches(self.training.frame.selectExpr(*columns, LABEL), add, Moments.size(terms)))
 
-    def screened(self, penalty: Penalty, start: Fit) -> np.ndarray:
-        """The columns that the pilot's fit uses, or that press to be used."""
-        pull = np.abs(self.first.gradient) / self.scales
-        included = (start.weights != 0) | (pull > _NEARLY_ACTIVE * penalty.strength * penalty.l1_ratio)
+    def screened(self, penalty: Penalty, fit: Fit, moments: Moments) -> np.ndarray:
+        """The columns that `fit` uses, or that press to be used."""
+        pull = np.abs(moments.gradient) / self.scales
+        included = (fit.weights != 0) | (pull > _NEARLY_ACTIVE * penalty.strength * penalty.l1_ratio)
         included[pull.argmax()] = True  # MLlib needs one
         return included
 
-    @contextmanager
-    def regression(self, included: np.ndarray) -> Iterator[Callable[[Penalty, Fit, float], tuple[Fit, int]]]:
-        """A function that runs MLlib on the included columns, whose vectors are built only once."""
-        included = included & np.isfinite(self.scales)
+    def _vectors(self, included: np.ndarray) -> DataFrame:
+        if self._held and np.array_equal(self._held[0], included):
+            return self._held[1]
+        self.close()
         terms, scales = select(self.terms, included), self.scales[included]
         used = {name for term in terms for name in term.inputs}
         inputs = [source for source in self.pilot.batch.inputs.values() if source.name in used]
@@ -77,21 +81,24 @@ class FinalFit:
         stored += len(sparse_entries(terms, self.pilot.batch).rows) / len(self.pilot)
         frame = fewer_tasks(self.training.frame, self.training.available.sum() * (len(inputs) + 2))
         vectors = vector_frame(frame, self.training.cells, inputs, terms, scales, self.training.class_weights)
-        vectors = vectors.repartition(
-            partition_count(frame.sparkSession, self.first.rows.sum() * (stored + 2)), "bucket"
-        )
-
-        def run(penalty: Penalty, start: Fit, precision: float) -> tuple[Fit, int]:
-            fit, iterations = fit_mllib(
-                vectors, scales, penalty, Fit(start.weights[included], start.intercept), precision
-            )
-            weights = np.zeros(len(included))
-            weights[included] = fit.weights
-            return Fit(weights, fit.intercept), iterations
-
         # Each iteration makes a task of each partition, and MLlib runs the plan of its input four times.
-        with cached(vectors):
-            yield run
+        partitions = partition_count(frame.sparkSession, self.first.rows.sum() * (stored + 2))
+        self._held = included, self.enter_context(cached(vectors.repartition(partitions, "bucket")))
+        return self._held[1]
+
+    def run(
+        self, penalty: Penalty, start: Fit, included: np.ndarray, precision: float, without_fold: int | None = None
+    ) -> tuple[Fit, int]:
+        """One run of MLlib on the included columns, and its iterations."""
+        included = included & np.isfinite(self.scales)
+        vectors = self._vectors(included)
+        if without_fold is not None:
+            vectors = vectors.where(f"{FOLD} != {without_fold}")
+        first = Fit(start.weights[included], start.intercept)
+        fit, iterations = fit_mllib(vectors, self.scales[included], penalty, first, precision)
+        weights = np.zeros(len(included))
+        weights[included] = fit.weights
+        return Fit(weights, fit.intercept), iterations
 
     def _gap(self, moments: Moments, penalty: Penalty, fit: Fit, among: np.ndarray | slice = slice(None)) -> float:
         violations = penalty.violations(scaled(fit.weights, self.scales), moments.gradient / self.scales)
@@ -105,18 +112,16 @@ class FinalFit:
         if is_classic(self.training.frame.sparkSession) and self._gap(self.first, penalty, start) <= tolerance:
             precision = tolerance  # a warm start that is there already
         for _ in range(_ATTEMPTS):
-            with self.regression(included) as run:
-                fit, iterations = run(penalty, fit, precision)
+            fit, iterations = self.run(penalty, fit, included, precision)
             total += iterations
             moments = self.moments(fit)
-            gradient = moments.gradient / self.scales
             gap = self._gap(moments, penalty, fit)
             log.debug("MLlib: %d columns, %d iterations, gap %.2g of %.2g", included.sum(), iterations, gap, tolerance)
             if gap <= tolerance:
                 return Optimum(fit, total, float(gap))
             if self._gap(moments, penalty, fit, included) > tolerance:
                 precision /= 1000
-            included = included | (np.abs(gradient) > _NEARLY_ACTIVE * penalty.strength * penalty.l1_ratio)
+            included = included | self.screened(penalty, fit, moments)
         raise ConvergenceError(
             f"MLlib did not converge in {total:,} iterations: the gradient is {gap:.2g}, and {tolerance:.2g} is "
             "needed. Raise --reg-param, or drop columns that nearly repeat each other."

@@ -1,10 +1,10 @@
 """Estimating η from the training rows."""
 
-from dataclasses import dataclass, replace
+import logging
+from dataclasses import dataclass
 
 import numpy as np
 
-from cwc_spark.calibration.split import FOLD
 from cwc_spark.eta import diagnostics
 from cwc_spark.eta.features import Features, require_inputs
 from cwc_spark.eta.final import FinalFit
@@ -13,12 +13,12 @@ from cwc_spark.eta.pilot import TrainingRows, draw_pilot, pilot_size
 from cwc_spark.eta.sample import Sample, standard_error
 from cwc_spark.eta.search import Choice, penalty_at, pilot_fit, search
 from cwc_spark.eta.validation import Judge, row_losses
-from cwc_spark.frames.execution import log
 from cwc_spark.spec.options import Options
 from cwc_spark.spec.scorers import WeightedTerms
 from cwc_spark.spec.terms import Product, spans, sparse_entries, width
 from cwc_spark.spec.training import RankedTerm
 
+log = logging.getLogger(__name__)
 # Estimating k weights from n rows adds about k / 2n to the log-loss: here about 0.002, or under 0.5% of a
 # typical loss. Beyond this, more rows no longer lower the ambiguity by an amount that calibration could see.
 ROWS_PER_TERM = 250
@@ -32,6 +32,7 @@ _CLUSTER_LEVELS = (3, 1.8, 1.1, 0.65, 0.4, 0.2, 0.1)
 class Estimate:
     scorer: WeightedTerms
     training: TrainingRows
+    keys: np.ndarray | None  # of the training rows, where they are just the pilot's
     rows: tuple[int, ...]
     reg_param: float
     learned_terms: bool
@@ -46,7 +47,7 @@ class Estimate:
 def learn_eta(every_row: TrainingRows, features: Features, options: Options) -> Estimate:
     log.info("Drawing a pilot sample")
     drawn = every_row.at_most(pilot_size(features))
-    pilot, left_out = draw_pilot(drawn, features)
+    pilot, keys, left_out = draw_pilot(drawn, features)
     constant = dict.fromkeys(diagnostics.constant_inputs(pilot), "constant")
     require_inputs([source for name, source in pilot.batch.inputs.items() if name not in constant], left_out | constant)
 
@@ -65,16 +66,16 @@ def learn_eta(every_row: TrainingRows, features: Features, options: Options) -> 
     training = every_row.at_most(np.inf if options.train_on == "all" else needed) if grow else drawn
     start = Fit(start.weights, start.intercept + drawn.offset - training.offset)
     log.info("Fitting with MLlib on about %s rows", f"{training.rows.sum() if grow else len(pilot):,.0f}")
-    final = FinalFit(choice.terms, choice.learned, training, pilot, start, is_pilot=not grow)
-    penalty = penalty_at(choice.level, final.first.rows, options)
-    included = final.screened(penalty, start)
-    if too_wide:
-        for term, span in spans(choice.terms):
-            included[span] |= not (choice.learned and isinstance(term, Product))
-        if options.reg_param is None:
-            level, start = _tune_with_mllib(final, choice, start, included, options, judge)
-            penalty = penalty_at(level, final.first.rows, options)
-    optimum = final.solve(penalty, start, included, _tolerance(final.first.rows, choice, options))
+    with FinalFit(choice.terms, choice.learned, training, pilot, start, is_pilot=not grow) as final:
+        penalty = penalty_at(choice.level, final.first.rows, options)
+        included = final.screened(penalty, start, final.first)
+        if too_wide:
+            for term, span in spans(choice.terms):
+                included[span] |= not (choice.learned and isinstance(term, Product))
+            if options.reg_param is None:
+                level, start = _tune_with_mllib(final, choice, start, included, options, judge)
+                penalty = penalty_at(level, final.first.rows, options)
+        optimum = final.solve(penalty, start, included, _tolerance(final.first.rows, choice, options))
 
     weights = optimum.fit.weights
     scorer = Fit(weights, optimum.fit.intercept + training.offset).scorer(pilot.batch, choice.terms)
@@ -82,6 +83,7 @@ def learn_eta(every_row: TrainingRows, features: Features, options: Options) -> 
     return Estimate(
         scorer=scorer,
         training=training,
+        keys=None if grow else keys,
         rows=tuple(final.first.rows.astype(int).tolist()),
         reg_param=penalty.strength,
         learned_terms=choice.learned,
@@ -111,17 +113,15 @@ def _tune_with_mllib(
     """Lower the penalty on the cluster, leaving out one fold, until that fold's pilot rows stop gaining."""
     fold = final.pilot.folds[0]
     held_out = final.pilot.where(final.pilot.folds == fold)
-    trial = final.on(replace(final.training, every_row=final.training.every_row.where(f"{FOLD} != {fold}")))
     shift = np.log(held_out.rows[1] / held_out.rows[0]) - np.log(final.first.rows[1] / final.first.rows[0])
     fits, margins, losses = [], [], []
-    with trial.regression(included) as run:
-        for level in _CLUSTER_LEVELS:
-            log.info("Trying a penalty of %g standard errors with MLlib", level)
-            start, _ = run(penalty_at(level, 0.75 * final.first.rows, options), start, 1e-4)
-            fits.append(start)
-            margins.append(start.scorer(held_out.batch, choice.terms).scores(held_out.batch) + shift)
-            losses.append(row_losses(margins[-1], held_out))
-            if len(losses) > 1 and losses[-1].mean() > 0.998 * losses[-2].mean():
-                break
+    for level in _CLUSTER_LEVELS:
+        log.info("Trying a penalty of %g standard errors with MLlib", level)
+        start, _ = final.run(penalty_at(level, 0.75 * final.first.rows, options), start, included, 1e-4, fold)
+        fits.append(start)
+        margins.append(start.scorer(held_out.batch, choice.terms).scores(held_out.batch) + shift)
+        losses.append(row_losses(margins[-1], held_out))
+        if len(losses) > 1 and losses[-1].mean() > 0.998 * losses[-2].mean():
+            break
     best = judge.choose(margins, losses, held_out.labels)
     return _CLUSTER_LEVELS[best], fits[best]

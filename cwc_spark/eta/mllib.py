@@ -9,21 +9,24 @@ from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from cwc_spark.calibration.split import FOLD
 from cwc_spark.eta.moments import Fit, Penalty, scaled
 from cwc_spark.eta.vectors import feature_vectors
 from cwc_spark.frames.cells import Cells
-from cwc_spark.frames.execution import is_classic
 from cwc_spark.frames.labelled import LABEL
+from cwc_spark.frames.platforms import is_classic
 from cwc_spark.spec.inputs import Batch, Input
 from cwc_spark.spec.terms import Term
 
 MOST_ITERATIONS = 3000
+_KEPT_BITS = 40
 _SCHEMA = T.StructType(
     [
         T.StructField("features", VectorUDT()),
         T.StructField("label", T.DoubleType()),
         T.StructField("weight", T.DoubleType()),
         T.StructField("bucket", T.IntegerType()),
+        T.StructField(FOLD, T.LongType()),
     ]
 )
 
@@ -45,9 +48,9 @@ def vector_frame(
             labels = rows.column(LABEL).to_numpy()
             buckets = np.arange(rows.num_rows, dtype=np.int32)
             arrays = [feature_vectors(terms, batch, scales), labels.astype(float), class_weights[labels], buckets]
-            yield pa.RecordBatch.from_arrays(arrays, ["features", "label", "weight", "bucket"])
+            yield pa.RecordBatch.from_arrays([*arrays, rows.column(FOLD)], _SCHEMA.names)
 
-    return frame.selectExpr(*columns, LABEL).mapInArrow(assemble, _SCHEMA)
+    return frame.selectExpr(*columns, LABEL, FOLD).mapInArrow(assemble, _SCHEMA)
 
 
 def fit_mllib(
@@ -66,7 +69,14 @@ def fit_mllib(
     if is_classic(vectors.sparkSession):
         _warm_start(regression, vectors, scaled(start.weights, scales), start.intercept)
     model = regression.fit(vectors)
-    return Fit(model.coefficients.toArray() / scales, model.intercept), model.summary.totalIterations
+    fit = Fit(_rounded(model.coefficients.toArray() / scales), float(_rounded(model.intercept)))
+    return fit, model.summary.totalIterations
+
+
+def _rounded(numbers: np.ndarray | float) -> np.ndarray:
+    """To about 12 digits. MLlib's last ones depend on the order of the rows, and would change the model's id."""
+    fractions, exponents = np.frexp(numbers)
+    return np.ldexp(np.round(np.ldexp(fractions, _KEPT_BITS)), exponents - _KEPT_BITS)
 
 
 def _warm_start(regression: LogisticRegression, vectors: DataFrame, weights: np.ndarray, intercept: float) -> None:

@@ -16,8 +16,8 @@ from cwc_spark.eta.features import Features, require_inputs
 from cwc_spark.eta.sample import Sample, class_quota
 from cwc_spark.eta.vocabulary import MOST_LEVELS, learn_input
 from cwc_spark.frames.cells import Cells
-from cwc_spark.frames.execution import to_pandas
 from cwc_spark.frames.labelled import ID, LABEL
+from cwc_spark.frames.platforms import to_pandas
 from cwc_spark.spec.inputs import Batch, Input, double
 
 PILOT_ROWS = 100_000
@@ -69,8 +69,8 @@ def pilot_size(features: Features) -> int:
     return int(min(PILOT_ROWS, PILOT_CELLS / features.cells_per_row))
 
 
-def draw_pilot(training: TrainingRows, features: Features) -> tuple[Sample, dict[str, str]]:
-    """The pilot, and why each column that is not in it was left out."""
+def draw_pilot(training: TrainingRows, features: Features) -> tuple[Sample, np.ndarray, dict[str, str]]:
+    """The pilot, its rows' keys (hashed ids, if there are any), and why each other column was left out."""
     key = ID if ID in training.frame.columns else PICK
     rows = _fetch(training, [*training.cells.values(), LABEL, FOLD, f"{key} AS key"])
     if rows[LABEL].nunique() < 2:
@@ -90,7 +90,8 @@ def draw_pilot(training: TrainingRows, features: Features) -> tuple[Sample, dict
     batch = Batch.decode(inputs, (rows[training.cells[source.name]] for source in inputs), len(rows))
     batch = replace(batch, inputs=dict(sorted(batch.inputs.items(), key=lambda item: _digest(batch, item[1]))))
     labels = rows[LABEL].to_numpy(np.int64)
-    return Sample(batch, labels.astype(float), training.class_weights[labels], rows[FOLD].to_numpy()), left_out
+    pilot = Sample(batch, labels.astype(float), training.class_weights[labels], rows[FOLD].to_numpy())
+    return pilot, rows["key"].to_numpy(), left_out
 
 
 def _fetch(training: TrainingRows, columns: list[str]) -> pd.DataFrame:

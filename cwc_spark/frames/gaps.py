@@ -7,8 +7,8 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from cwc_spark.frames.cells import Cells
-from cwc_spark.frames.execution import batch_udf
 from cwc_spark.frames.sql import literal
+from cwc_spark.frames.udfs import batch_udf
 from cwc_spark.spec.scorers import Scorer
 
 MISSING, UNSEEN = "missing", "unseen"

@@ -20,7 +20,8 @@ from cwc_spark.spec.training import Fingerprint
 # Columns of the working frames. The user's own are all renamed, so these cannot clash.
 LABEL, TIME, ID, SEGMENT = "label", "moment", "id_hash", "segment"
 NO_LABEL, NO_TIME, TOO_RECENT = "no label", "no time", "too recent for a final label"
-_MOST_SPELLINGS = 1000
+_MOST_SPELLINGS = 300
+_MOST_GROUPS = 3 * (_MOST_SPELLINGS + 1) + 1  # each spelling and null, as usable, with no time or too recent
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def read_labels(
     groups = (
         frame.groupBy("raw_label", "reason")
         .agg(*(F.expr(sql).alias(name) for name, sql in aggregates.items()))
-        .limit(_MOST_SPELLINGS)
+        .limit(_MOST_GROUPS)
         .collect()
     )
     if not groups:
@@ -76,8 +77,8 @@ def read_labels(
         kind = "string" if storage(field.dataType) == "text" else field.dataType.simpleString()
         classes = choose_classes(values, field.name, None if is_untyped(field) else kind, options.positive)
     codes = classes.codes(values, options.label)
-    if len(groups) == _MOST_SPELLINGS:
-        raise InputError(f"Column {options.label!r} has over 300 spellings of its labels. Tidy them first.")
+    if len(groups) == _MOST_GROUPS:
+        raise InputError(f"Column {options.label!r} has over {_MOST_SPELLINGS} spellings of labels. Tidy them first.")
 
     rows, units, totals, left_out = [0, 0], [0, 0], [0, 0], Counter[str]()
     for group in groups:

@@ -11,10 +11,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import UserDefinedType
 
 from cwc_spark.frames.cells import Cells, with_cells
-from cwc_spark.frames.execution import batch_udf, larger_tasks
 from cwc_spark.frames.labelled import SEGMENT, segment_sql
 from cwc_spark.frames.sql import literal
 from cwc_spark.frames.table import Table, extend
+from cwc_spark.frames.tasks import larger_tasks
+from cwc_spark.frames.udfs import batch_udf
 from cwc_spark.spec.inputs import Batch, SqlBatch
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.output import answer_columns, check_free_names

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cwc_spark.frames.execution import sum_batches
 from cwc_spark.frames.labelled import LABEL, SEGMENT
 from cwc_spark.frames.scoring import Scoring
+from cwc_spark.frames.udfs import sum_batches
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.thresholds import segment_places
 from cwc_spark.stats import histogram

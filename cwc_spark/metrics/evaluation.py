@@ -10,10 +10,10 @@ from pyspark.sql import DataFrame
 from cwc_spark.calibration.units import one_row_per_id
 from cwc_spark.errors import InputError
 from cwc_spark.frames.cells import Cells, with_cells
-from cwc_spark.frames.execution import fewer_tasks
 from cwc_spark.frames.labelled import ID, LABEL, SEGMENT, Labelled, read_labels, recognise
 from cwc_spark.frames.scoring import SCORE, Scoring, plan_scoring
 from cwc_spark.frames.table import Table
+from cwc_spark.frames.tasks import fewer_tasks
 from cwc_spark.metrics.counts import UNLABELLED, count_answers
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.options import Options

@@ -28,9 +28,8 @@ def measure_health(frame: DataFrame, cells: Cells, spec: ModelSpec) -> Health:
     flags = gap_flags(spec.scorer, cells)
     complete = [s.name for s in spec.calibration.segments if None not in s.thresholds]
     uncovered = ~is_among(SEGMENT, complete) if spec.options.segment else F.lit(False)
-    rows, without_promise, *counts = frame.agg(F.count("*"), *map(F.count_if, [uncovered, *flags.values()])).collect()[
-        0
-    ]
+    totals = frame.agg(F.count("*"), *map(F.count_if, [uncovered, *flags.values()]))
+    rows, without_promise, *counts = totals.collect()[0]
     found = {key: count for key, count in zip(flags, counts, strict=True) if count}
     missing, unseen = ({name: n for (kind, name), n in found.items() if kind == wanted} for wanted in (MISSING, UNSEEN))
     return Health(rows, missing, unseen, without_promise)

@@ -1,5 +1,6 @@
 """CSV files as a DataFrame of text. Nothing is converted, so ids and kept columns stay as they were written."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,13 +10,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from cwc_spark.errors import InputError, listed
-from cwc_spark.frames.execution import log
 from cwc_spark.frames.sql import literal, quoted, refusal
 from cwc_spark.frames.table import DECIMAL_MARK, HOLDS_NUMBERS
 from cwc_spark.spec.text import word_key
 from cwc_spark.warehouse.csv_layout import OWN_OPTIONS, SAMPLE_BYTES, Layout, find_layout
 from cwc_spark.warehouse.stores import Store, no_glob
 
+log = logging.getLogger(__name__)
 # One task reads a whole file that may have line breaks in its cells. Up to this size that costs little.
 _SMALL_FILE_BYTES = 32 << 20
 _NOISE = " \t\r\n\ufeff\"'"

@@ -1,13 +1,14 @@
 """Reading a database table, in parallel when it is large."""
 
+import logging
 import math
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from cwc_spark.frames.execution import log
 from cwc_spark.warehouse.locations import Location
 
+log = logging.getLogger(__name__)
 ROWS_PER_PARTITION = 100_000
 MOST_CONNECTIONS = 16
 

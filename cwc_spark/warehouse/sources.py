@@ -6,10 +6,11 @@ from itertools import chain
 from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from cwc_spark.errors import InputError
 from cwc_spark.frames.cells import number_from_text
-from cwc_spark.frames.table import HOLDS_NUMBERS, is_untyped
+from cwc_spark.frames.table import DECIMAL_MARK, HOLDS_NUMBERS, Table, is_untyped
 from cwc_spark.warehouse import jdbc_source
 from cwc_spark.warehouse.failures import blamed_on, first_line
 from cwc_spark.warehouse.locations import Location, format_of_name
@@ -56,7 +57,18 @@ def _read_files(spark: SparkSession, source: Location, has_header: bool) -> Data
     frame = spark.read.load([no_glob(store.url(root)) for root in roots], kind, **options)
     if not frame.columns:
         raise InputError(f"The input {source} is empty. Check the export that made it.")
-    return frame
+    return _empty_as_untyped(frame) if kind == "json" else frame
+
+
+def _empty_as_untyped(frame: DataFrame) -> DataFrame:
+    """Spark calls a JSON column text when all its values are null, although they may stand for numbers."""
+    table = Table(frame)
+    samples = table.first_values([field.name for field in table.fields if isinstance(field.dataType, StringType)])
+    marked = table.frame
+    for name, values in samples.items():
+        if all(value is None for value in values):
+            marked = marked.withMetadata(table.ref(name), {DECIMAL_MARK: "."})
+    return marked.toDF(*frame.columns)
 
 
 def _format_of_contents(store: Store, file: str) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from cwc_spark.frames.execution import is_classic
+from cwc_spark.frames.platforms import is_classic
 from cwc_spark.warehouse.locations import Location
 from cwc_spark.warehouse.request import WriteRequest
 from cwc_spark.warehouse.sinks import open_sink
@@ -156,3 +156,10 @@ def test_a_killed_driver_leaves_the_old_rows_and_the_next_run_cleans_up(cwc):
     assert files("out") == before and len(os.listdir()) == 5
     cwc(f"{SCORE} --output out --mode overwrite").ok()
     assert sorted(os.listdir()) == ["big.parquet", "in.parquet", "m", "out"]
+
+
+def test_a_json_column_of_nulls_is_missing_and_one_of_text_has_changed_type(cwc):
+    Path("nulls.jsonl").write_text('{"a.b": null, "s": null}\n' * 3)
+    assert cwc("score --input nulls.jsonl --model m --output out --json").json["missing"] == {"s": 3}
+    Path("text.jsonl").write_text('{"s": null}\n' * 6000 + '{"s": "1.5"}\n')
+    cwc("score --input text.jsonl --model m --output other").refused("changed type")
