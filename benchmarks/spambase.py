@@ -23,6 +23,7 @@ SPLITS = 100
 SETUPS: dict[str, tuple[Callable[[], Any], int, int, int]] = {
     "logistic, 60/20/20": (lambda: make_pipeline(StandardScaler(), LogisticRegression()), 2760, 920, 10),
     "HistGradientBoosting, 60/20/20": (lambda: HistGradientBoostingClassifier(random_state=0), 2760, 920, 10),
+    "HistGradientBoosting, 2602/999/1000": (lambda: HistGradientBoostingClassifier(random_state=0), 2602, 999, 8),
     "GradientBoosting, 2602/999/1000": (lambda: GradientBoostingClassifier(random_state=0), 2602, 999, 8),
 }
 

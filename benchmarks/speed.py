@@ -121,6 +121,14 @@ def shape_case(shape: str, rows: int, tuned: bool = True) -> Callable[[Bench], N
     return run
 
 
+def sparse(bench: Bench) -> None:
+    # Spark 4.3's columnar input to UDFs fails on the baseline's vectors.
+    setting = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
+    bench.spark.conf.set(setting, False)
+    shape_case("sparse", 500_000)(bench)
+    bench.spark.conf.unset(setting)
+
+
 def segments(bench: Bench) -> None:
     data = bench.rows("linear", 8 * MILLION).selectExpr("x0 AS s", "y", "CONCAT('region-', id % 1000) AS region")
     bench.race(
@@ -141,7 +149,7 @@ CASES = {
     "dense": shape_case("dense", 2 * MILLION, tuned=False),
     "rare": shape_case("rare", 2 * MILLION),
     "levels": shape_case("levels", 2 * MILLION),
-    "sparse": shape_case("sparse", 500_000),
+    "sparse": sparse,
     # Tuning stock on this many rows takes half an hour, so it gets the easier task.
     "large": shape_case("linear", 20 * MILLION, tuned=False),
 }

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame
 
 from cwc_spark.errors import InputError, listed
+from cwc_spark.frames.cells import with_parsed_numbers
+from cwc_spark.frames.platforms import cached
 from cwc_spark.frames.scoring import attach_sets
+from cwc_spark.frames.table import Table, is_untyped
 from cwc_spark.metrics.health import Health, check_batch
 from cwc_spark.spec.model import ModelSpec
 from cwc_spark.spec.text import word_key
@@ -20,22 +23,35 @@ def score_batch(
     every_row: DataFrame, spec: ModelSpec, sink: Sink, keep: Sequence[str] | None = None, inert_formulas: bool = False
 ) -> Health:
     request = sink.request
-    selected = filtered(every_row, request.where)
+    selected, parse_once = filtered(every_row, request.where), False
     inputs = set(map(word_key, every_row.columns))
     if keep is not None:
         keep = [*keep, *(name for name in sink.partition_by if word_key(name) in inputs)]
-    scored = attach_sets(selected, spec, keep, as_json=sink.flat)
-    absent = [name for name in sink.partition_by if name.lower() not in map(str.lower, scored.columns)]
+        # Parsing a CSV again costs more than caching the few columns that both passes need.
+        if parse_once := any(map(is_untyped, every_row.schema)):
+            selected = _needed_columns(Table(selected), spec, keep)
+    with cached(selected, parse_once):
+        scored = attach_sets(selected, spec, keep, as_json=sink.flat)
+        _check_partitioning(sink, inputs, scored.columns)
+        log.info("Checking the input")
+        health = check_batch(selected, spec)
+        if request.mode == "overwrite" and request.where and sink.partition_by:
+            check_whole_partitions(every_row, request.where, sink.partition_by, health.rows)
+        log.info("Scoring %s rows", f"{health.rows:,}")
+        sink.write(flattened(scored, inert_formulas) if sink.flat else scored, health.rows)
+    return health
+
+
+def _needed_columns(table: Table, spec: ModelSpec, keep: Sequence[str]) -> DataFrame:
+    segment = [table.field(spec.options.segment, "segment column").name] if spec.options.segment else []
+    return with_parsed_numbers(table, spec.scorer.inputs, as_written=[*keep, *segment])
+
+
+def _check_partitioning(sink: Sink, inputs: set[str], outputs: Sequence[str]) -> None:
+    absent = [name for name in sink.partition_by if name.lower() not in map(str.lower, outputs)]
     if absent:
         raise InputError(f"There is no column {listed(absent)} to partition by. Check --partition-by.")
-    if request.mode == "overwrite" and not inputs.issuperset(map(word_key, sink.partition_by)):
+    if sink.request.mode == "overwrite" and not inputs.issuperset(map(word_key, sink.partition_by)):
         raise InputError(
             "A row whose answer changed would stay in its old partition too. To overwrite, partition by input columns."
         )
-    log.info("Checking the input")
-    health = check_batch(selected, spec)
-    if request.mode == "overwrite" and request.where and sink.partition_by:
-        check_whole_partitions(every_row, request.where, sink.partition_by, health.rows)
-    log.info("Scoring %s rows", f"{health.rows:,}")
-    sink.write(flattened(scored, inert_formulas) if sink.flat else scored, health.rows)
-    return health

@@ -13,6 +13,7 @@ from cwc_spark.spec import text
 from cwc_spark.spec.inputs import Input, Storage, category_sql
 
 Cells = dict[str, str]  # the column of a frame that holds each input, by the input's name
+_ROLE = "feature or score column"
 
 
 def storage(kind: T.DataType) -> Storage | None:
@@ -35,8 +36,18 @@ def with_cells(table: Table, frame: DataFrame, inputs: Sequence[Input]) -> tuple
     return extend(frame, {cells[source.name]: _cell(table, source) for source in inputs}), cells
 
 
+def with_parsed_numbers(table: Table, inputs: Sequence[Input], as_written: Sequence[str]) -> DataFrame:
+    """Only the columns of `inputs`, with text turned into numbers, and those that must stay `as_written`."""
+    columns = {
+        table.place(source.column, _ROLE): _cell(table, source) if source.kind == "number" else table.ref(source.column)
+        for source in inputs
+    }
+    columns |= {table.place(name): table.ref(name) for name in as_written}
+    return table.frame.selectExpr(*columns.values()).toDF(*(table.fields[place].name for place in columns))
+
+
 def _cell(table: Table, source: Input) -> str:
-    field, ref = table.field(source.column, "feature or score column"), table.ref(source.column)
+    field, ref = table.field(source.column, _ROLE), table.ref(source.column)
     if isinstance(field.dataType, T.NullType) and source.stored != "vector":
         return "''" if source.kind == "category" else "CAST(NULL AS DOUBLE)"
     _check_type(field, source)
@@ -95,7 +106,7 @@ def number_from_text(ref: str, field: T.StructField) -> str:
 def _with_vector(table: Table, frame: DataFrame, source: Input) -> DataFrame:
     from pyspark.ml.functions import vector_to_array  # pyspark.ml is slow to import
 
-    _check_type(table.field(source.column, "feature or score column"), source)
+    _check_type(table.field(source.column, _ROLE), source)
     ref = table.ref(source.column)
     parts = F.unwrap_udt(F.col(ref))
     size = F.coalesce(parts["size"], F.size(parts["values"]))

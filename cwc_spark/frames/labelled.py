@@ -130,9 +130,11 @@ def _digest(table: Table, probes: Sequence[str]) -> str:
 
 
 def recognise(rows: Labelled, fingerprint: Fingerprint) -> bool:
-    """Whether these are the rows that `fingerprint` was taken from. It costs a pass only if the counts agree."""
+    """Whether these are the rows that `fingerprint` was taken from. It may cost a pass, if the counts agree."""
     table = rows.table
     if rows.fingerprint.rows != fingerprint.rows or not all(map(table.has, fingerprint.columns)):
         return False
+    if rows.fingerprint.columns == fingerprint.columns:
+        return rows.fingerprint.digest == fingerprint.digest
     labelled = rows.every_row.where(f"{LABEL} IS NOT NULL")
     return labelled.selectExpr(_digest(table, fingerprint.columns)).collect()[0][0] == fingerprint.digest

@@ -13,7 +13,7 @@ from cwc_spark.frames.scoring import Scoring, plan_scoring
 from cwc_spark.frames.sql import literal
 from cwc_spark.frames.table import Table, extend
 from cwc_spark.metrics.counts import ANSWER, PERIOD, count_answers
-from cwc_spark.metrics.evaluation import per_id, seen_before, usable_options
+from cwc_spark.metrics.evaluation import free_probes, per_id, seen_before, usable_options
 from cwc_spark.metrics.health import measure_health
 from cwc_spark.metrics.verdict import Audit, Evidence, judge
 from cwc_spark.spec.inputs import category_sql, double
@@ -33,7 +33,7 @@ def audit(data: DataFrame, spec: ModelSpec, options: Options, level: float, peri
         raise InputError(f"--period is {period!r}. Choose from {listed(CALENDAR_PERIODS)}.")
     table = Table(data)
     options = usable_options(table, options if table.has(options.label) else replace(options, label_delay=None))
-    rows = read_labels(table, options, spec.classes, label_required=False)
+    rows = read_labels(table, options, spec.classes, free_probes(table, spec), label_required=False)
     if not sum(rows.rows):
         # No label is final yet, so every row can still show drift.
         rows = replace(

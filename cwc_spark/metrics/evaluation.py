@@ -12,7 +12,7 @@ from cwc_spark.errors import InputError
 from cwc_spark.frames.cells import Cells, with_cells
 from cwc_spark.frames.labelled import ID, LABEL, SEGMENT, Labelled, read_labels, recognise
 from cwc_spark.frames.scoring import SCORE, Scoring, plan_scoring
-from cwc_spark.frames.table import Table
+from cwc_spark.frames.table import Table, is_untyped
 from cwc_spark.frames.tasks import fewer_tasks
 from cwc_spark.metrics.counts import UNLABELLED, count_answers
 from cwc_spark.spec.model import ModelSpec
@@ -91,6 +91,12 @@ def usable_options(table: Table, options: Options) -> Options:
     return options
 
 
+def free_probes(table: Table, spec: ModelSpec) -> Sequence[str]:
+    """The columns of the model's fingerprint, where reading them costs nothing: a CSV is parsed whole anyway."""
+    columns = spec.calibration.fingerprint.columns
+    return columns if all(table.has(name) and is_untyped(table.field(name)) for name in columns) else ()
+
+
 def seen_before(rows: Labelled, spec: ModelSpec) -> dict[str, Any]:
     trained = spec.training is not None and recognise(rows, spec.training.fingerprint)
     return {"training_input": trained, "calibration_input": trained or recognise(rows, spec.calibration.fingerprint)}
@@ -99,7 +105,7 @@ def seen_before(rows: Labelled, spec: ModelSpec) -> dict[str, Any]:
 def evaluate(data: DataFrame, spec: ModelSpec, options: Options) -> Evaluation:
     table = Table(data)
     options = usable_options(table, options if options.label_delay else replace(options, time=None))
-    rows = read_labels(table, options, spec.classes)
+    rows = read_labels(table, options, spec.classes, free_probes(table, spec))
     if not sum(rows.rows):
         raise InputError(f"No row has a final label in column {options.label!r}, so there is nothing to evaluate.")
     frame, cells = with_cells(table, rows.with_label, spec.scorer.inputs)

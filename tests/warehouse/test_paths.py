@@ -1,5 +1,6 @@
 import glob
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ from cwc_spark.frames.platforms import is_classic
 from cwc_spark.warehouse.locations import Location
 from cwc_spark.warehouse.request import WriteRequest
 from cwc_spark.warehouse.sinks import open_sink
-from tests.support import CWC, save_local_model, two_normals, wait_until
+from tests.support import CWC, customers, save_local_model, two_normals, wait_until
 
 SCORE = "score --input in.parquet --model m"
 
@@ -72,6 +73,40 @@ def test_a_filter_sees_csv_numbers_and_the_rows_keep_their_text(cwc):
     cwc("score --input in.csv --model m --output out.csv --mode overwrite --escape-formulas").ok()
     safe = pd.read_csv("out.csv", dtype=str)
     assert (safe.note[0], safe.s[2]) == ("' =1+1", "-1.0")
+
+
+@pytest.mark.portable
+def test_keeping_some_columns_of_a_csv_changes_no_cell(cwc):
+    history = customers(900).assign(id=lambda frame: "0" + frame.id)
+    history.loc[::9, "amount"] = np.nan
+    history.to_csv("in.csv", index=False, sep=";", decimal=",", float_format="%.4f", na_rep="NA")
+    cwc("fit --input in.csv --label churn --segment city --exclude id --terms linear --model fitted").ok()
+    score = "score --input in.csv --model fitted --json --where age>30 --output"
+    health, every_column = cwc(f"{score} all").json, pd.read_parquet("all")
+    for kept in (["id"], ["amount", "id"]):
+        assert cwc(f"{score} some --keep {','.join(kept).upper()}").json["missing"] == health["missing"]
+        assert (
+            pd.read_parquet("some")
+            .drop(columns="label_set")
+            .equals(every_column[[*kept, "eta", "prediction", "ambiguous", "model_id"]])
+        )
+        shutil.rmtree("some")
+    assert health["missing"] == {"amount": history.amount[history.age > 30].isna().sum()}
+
+    history.assign(age=history.age.where(history.index != 800, "old")).to_csv("bad.csv", index=False)
+    cwc("score --input bad.csv --model fitted --keep id --output some").refused("'age'", "old")
+    assert not Path("some").exists()
+
+
+def test_a_csv_is_recognised_as_the_training_input_by_its_cells(cwc):
+    history = customers(600)
+    history.to_csv("in.csv", index=False)
+    history[::-1].to_csv("reversed.csv", index=False)
+    history.assign(age=history.age + 1).to_csv("other.csv", index=False)
+    cwc("fit --input in.csv --label churn --exclude id --terms linear --model fitted").ok()
+    for command in ("evaluate", "audit"):
+        assert cwc(f"{command} --input reversed.csv --model fitted --json").json["training_input"]
+        assert not cwc(f"{command} --input other.csv --model fitted --json").json["training_input"]
 
 
 @pytest.mark.parametrize("output", ["data/in", "data/in/scored", "data", "link"])
