@@ -17,10 +17,10 @@ from cwc_spark.eta.pilot import TrainingRows
 from cwc_spark.eta.sample import Sample
 from cwc_spark.eta.search import sample_moments
 from cwc_spark.frames.labelled import LABEL
+from cwc_spark.frames.packing import Packing
 from cwc_spark.frames.platforms import cached, is_classic
 from cwc_spark.frames.tasks import fewer_tasks, partition_count
 from cwc_spark.frames.udfs import sum_batches
-from cwc_spark.spec.inputs import Batch
 from cwc_spark.spec.terms import Product, Term, select, sparse_entries
 
 log = logging.getLogger(__name__)
@@ -53,15 +53,16 @@ class FinalFit(ExitStack):
     def moments(self, fit: Fit) -> Moments:
         if self.is_pilot:
             return sample_moments(self.terms, self.pilot, fit)
-        terms, inputs = self.terms, list(self.pilot.batch.inputs.values())
+        terms, packing = self.terms, Packing(list(self.pilot.batch.inputs.values()), self.training.cells)
         scorer, class_weights = fit.scorer(self.pilot.batch, terms), self.training.class_weights
-        columns = [self.training.cells[source.name] for source in inputs]
 
         def add(totals: np.ndarray, rows: pd.DataFrame) -> None:
-            batch, labels = (Batch.decode(inputs, (rows[name] for name in columns), len(rows)), rows[LABEL].to_numpy())
+            batch, labels = packing.batch(rows), rows[LABEL].to_numpy()
             add_moments(totals, terms, batch, labels.astype(float), class_weights[labels], scorer.scores(batch))
 
-        return Moments.of(sum_batches(self.training.frame.selectExpr(*columns, LABEL), add, Moments.size(terms)))
+        return Moments.of(
+            sum_batches(self.training.frame.selectExpr(*packing.columns, LABEL), add, Moments.size(terms))
+        )
 
     def screened(self, penalty: Penalty, fit: Fit, moments: Moments) -> np.ndarray:
         """The columns that `fit` uses, or that press to be used."""
