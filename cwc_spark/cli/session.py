@@ -137,7 +137,7 @@ def _heartbeat(spark: SparkSession) -> None:
     started, tracker = time.monotonic(), spark.sparkContext.statusTracker()
     while True:
         time.sleep(1)
-        if time.monotonic() - Progress.last >= _HEARTBEAT_SECONDS:
+        if time.monotonic() - max(Progress.last, started) >= _HEARTBEAT_SECONDS:
             stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
             tasks = "".join(f", {stage.numCompletedTasks} of {stage.numTasks} tasks done" for stage in stages)
             log.info("  still working after %d s%s", time.monotonic() - started, tasks)
