@@ -41,8 +41,8 @@ def fit(data: DataFrame, options: Options) -> tuple[ModelSpec, Evaluation | None
         available, rows = _training_counts(rows, split, options)
         weighted, training = options.reg_param is not None, split.side(sides.TRAINING)
         every_row = TrainingRows(training, split.cells, available, np.ones(2), weighted, split.cheap_to_read)
-        # The pilot's products are small, and idle BLAS threads would spin against the solvers' own.
-        with threadpool_limits(1, "blas"):
+        # Threads add in a different order each time, which would change the model. The pilot gains little from them.
+        with threadpool_limits(1):
             estimate = learn_eta(every_row, features, options)
         spec = find_thresholds(rows, split.side(sides.CALIBRATION), split.cells, estimate.scorer, options)
         spec = replace(

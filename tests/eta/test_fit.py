@@ -155,3 +155,13 @@ def test_a_wide_table_is_read_in_strips_and_its_vectors_pass_through(spark, tmp_
     terms = model.spec.scorer.terms
     margin = sum(term.weight * rows[term.inputs[0]] for term in terms) + model.spec.scorer.intercept
     assert len(terms) > 28 and scored.sort_values("id").eta.to_numpy() == pytest.approx(expit(margin), rel=1e-12)
+
+
+def test_the_same_rows_and_seed_give_the_same_model(spark, tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(12_000, 4))).add_prefix("x")
+    rows["y"] = rows.x0 * rows.x1 + np.abs(rows.x2) + random.logistic(size=len(rows)) > 1
+    rows.to_parquet(tmp_path / "rows")
+    data = spark.read.parquet(str(tmp_path / "rows"))
+    first, second = (ConfidenceClassifier(labelCol="y").fit(data).summary for _ in range(2))
+    assert first["learned_terms"] and first["model_id"] == second["model_id"]
