@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,10 @@ def test_a_driver_killed_while_publishing_leaves_the_old_rows(cwc, postgres, sco
     save_local_model("m", alpha0=0.2)
     with subprocess.Popen([*CWC, *score.split(), "--mode", "overwrite"], start_new_session=True) as driver:
         wait_until(lambda: postgres.run("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
-        commands = [" ".join(child.cmdline()) for child in psutil.Process(driver.pid).children(recursive=True)]
+        commands = []
+        for child in psutil.Process(driver.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # Python workers exit at any time
+                commands.append(" ".join(child.cmdline()))
         os.killpg(driver.pid, signal.SIGKILL)
     assert commands and postgres.password not in " ".join(commands)
     assert postgres.run("SELECT * FROM s.scored ORDER BY id") == before and len(tables(postgres)) == 2
