@@ -23,12 +23,13 @@ def score_batch(
     every_row: DataFrame, spec: ModelSpec, sink: Sink, keep: Sequence[str] | None = None, inert_formulas: bool = False
 ) -> Health:
     request = sink.request
-    selected, parse_once = filtered(every_row, request.where), False
+    selected = filtered(every_row, request.where)
     inputs = set(map(word_key, every_row.columns))
+    # Parsing a CSV again costs more than caching the few columns that both passes need.
+    parse_once = keep is not None and any(map(is_untyped, every_row.schema))
     if keep is not None:
         keep = [*keep, *(name for name in sink.partition_by if word_key(name) in inputs)]
-        # Parsing a CSV again costs more than caching the few columns that both passes need.
-        if parse_once := any(map(is_untyped, every_row.schema)):
+        if parse_once:
             selected = _needed_columns(Table(selected), spec, keep)
     with cached(selected, parse_once):
         scored = attach_sets(selected, spec, keep, as_json=sink.flat)

@@ -161,7 +161,6 @@ def test_the_same_rows_and_seed_give_the_same_model(spark, tmp_path):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.normal(size=(12_000, 4))).add_prefix("x")
     rows["y"] = rows.x0 * rows.x1 + np.abs(rows.x2) + random.logistic(size=len(rows)) > 1
-    rows.to_parquet(tmp_path / "rows")
-    data = spark.read.parquet(str(tmp_path / "rows"))
+    data = parquet(spark, rows, tmp_path / "rows")
     first, second = (ConfidenceClassifier(labelCol="y").fit(data).summary for _ in range(2))
     assert first["learned_terms"] and first["model_id"] == second["model_id"]
