@@ -5,7 +5,7 @@ Each has `inputs` and `outputs`, which are names; `values` by [output, row]; and
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -89,7 +89,7 @@ class Scaled:
     def inputs(self) -> tuple[str, ...]:
         return (self.input,)
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[str, ...]:
         return (f"<scaled {self.input}>",)
 
@@ -149,6 +149,7 @@ def key_places(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 Derived = Cycle | Distance | Scaled | Rates | Forest
 
 
+@lru_cache(4096)
 def _as_input(name: str) -> Input:
     return Input(name, "number", "number")
 

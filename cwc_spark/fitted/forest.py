@@ -34,7 +34,7 @@ class Forest:
     leaves: str  # packed units by [tree, leaf], with a power of two of leaves
     kind: Literal["forest"] = "forest"
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column.input for column in self.columns))
 
@@ -80,6 +80,13 @@ class Forest:
         by_node = np.concatenate([np.full(leaves.shape, -1), tests, np.full((trees, 1), -1)], axis=1)
         return by_node.ravel(), (children + 2 * width * every[:, None, None]).reshape(-1, 2), int(depths.max())
 
+    @cached_property
+    def _by_side(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With two places for each node, which saves a product at every step: tests, children and leaves' places."""
+        (tests, children, _), width = self.nodes, self.arrays[2].shape[1]
+        nodes = np.arange(len(tests)).repeat(2)
+        return tests[nodes], 2 * children.ravel(), nodes // (2 * width) * width + nodes % width
+
     def passed(self, batch: Batch) -> np.ndarray:
         """By [test, row], with a last test that none pass. For a few rows."""
         columns = np.array([column.values(batch) for column in self.columns], float).reshape(-1, batch.size)
@@ -87,10 +94,10 @@ class Forest:
 
     def descend(self, passed: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """The places in the flat array of leaves that one row reaches from these nodes. All trees step together."""
-        (tests, children, depth), width = self.nodes, self.arrays[2].shape[1]
-        for _ in range(depth):
-            nodes = children.ravel().take(2 * nodes + passed.take(tests.take(nodes)))
-        return nodes // (2 * width) * width + nodes % width
+        (tests, children, places), sides, passed = self._by_side, 2 * nodes, passed.astype(np.intp)
+        for _ in range(self.nodes[2]):
+            sides = children[sides + passed[tests[sides]]]
+        return places[sides]
 
     def reached(self, batch: Batch) -> Iterator[tuple[slice, int, np.ndarray]]:
         """Some rows, a tree, and the leaf of each row. Rows are bits, so one machine word steps 64 of them."""

@@ -49,7 +49,7 @@ class Input:
     usual_range: tuple[float, float] | None = None  # if training also held wild values, far outside it
     slot_name: str | None = None  # from Spark's metadata
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.column if self.slot is None else f"{self.column}[{self.slot_name or self.slot}]"
 
@@ -80,8 +80,7 @@ class Input:
         numbers = self._seconds(cells) if self.kind == "time" else self.numbers(cells)
         if self.fill is None:
             return numbers.clip(-sys.float_info.max, sys.float_info.max), np.isnan(numbers)
-        missing = ~(np.abs(numbers) < LARGEST)
-        return (np.where(missing, self.fill, numbers) if missing.any() else numbers), missing
+        return filled(numbers, self.fill)
 
     def numbers(self, cells: Any) -> np.ndarray:
         typed = typed_numbers(cells)
@@ -128,6 +127,12 @@ class Input:
         if self.kind == "sparse" or self.fill is None:
             return f"({cell if self.kind == 'sparse' else self.value_sql(cell)}) IS NULL"
         return f"CASE WHEN ABS({cell}) < {double(LARGEST)} THEN FALSE ELSE TRUE END"
+
+
+def filled(numbers: np.ndarray, fill: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """And which were missing."""
+    missing = ~(np.abs(numbers) < LARGEST)
+    return (np.where(missing, fill, numbers) if missing.any() else numbers), missing
 
 
 def _vector_entries(cells: Any) -> Entries:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from cwc_spark.errors import InputError, each_checked, listed
-from cwc_spark.fitted.inputs import Batch, Input
+from cwc_spark.fitted.inputs import Batch, Input, filled
 from cwc_spark.values.columns import each_value, is_arrow, is_pandas
 from cwc_spark.values.text import word_key
 from cwc_spark.values.vocabulary import Vocabulary, lost_zeros
+
+_TYPED = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
 
 
 def is_in_memory(rows: Any) -> bool:
@@ -94,7 +96,19 @@ class Rows:
                 vectors[source.column] = entries if source.slot is None else _by_slot(entries, source.size or 0)
             return source.decode(vectors[source.column] if source.slot is None else vectors[source.column][source.slot])
 
-        return Batch.of(inputs, each_checked(decode, inputs), len(self))
+        typed = self._typed_numbers(inputs) if isinstance(self.rows, list | tuple) else {}
+        columns = each_checked(lambda source: typed.get(source.name) or decode(source), inputs)
+        return Batch.of(inputs, columns, len(self))
+
+    def _typed_numbers(self, inputs: Sequence[Input]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The columns of dicts that need no reading, all at once: a request would spend its time in calls to NumPy."""
+        plain = [each for each in inputs if each.kind == "number" and each.size is None and each.fill is not None]
+        cells = [row.get(source.column, ...) for source in plain for row in self.rows]
+        if not cells or not _TYPED.issuperset(map(type, cells)):
+            return {}
+        fills = np.array([source.fill for source in plain])[:, None]
+        values, missing = filled(np.array(cells, float).reshape(len(plain), -1), fills)
+        return dict(zip([source.name for source in plain], zip(values, missing, strict=True), strict=True))
 
 
 def _as_list(cells: Iterable[Any]) -> list[Any]:

@@ -6,10 +6,12 @@ Factors of one kind are worked out together, by giving one factor a column of pa
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from cwc_spark.fitted.derived import Derived, Scaled
 from cwc_spark.fitted.factors import Factor, OneOf
 from cwc_spark.fitted.inputs import Batch, Input
 from cwc_spark.fitted.terms import Product, Term, pairwise
@@ -39,9 +41,7 @@ class StackedTerms:
         self.additions, self.nodes = _additions(len(terms)), 2 * len(terms) - 1
 
     def _as_one(self, alike: list[Factor]) -> tuple[Factor, np.ndarray]:
-        numeric = [each.name for each in fields(alike[0]) if each.type is float]
-        columns = {name: np.array([[getattr(factor, name)] for factor in alike]) for name in numeric}
-        return replace(alike[0], input="", **columns), np.array([self.numbers.index(each.input) for each in alike])  # type: ignore[arg-type]
+        return _with_columns(alike), np.array([self.numbers.index(each.input) for each in alike])
 
     def total(self, batch: Batch) -> np.ndarray:
         values, missing = (np.array([of[name] for name in self.numbers]) for of in (batch.values, batch.missing))
@@ -57,6 +57,28 @@ class StackedTerms:
         for target, left, right in self.additions:
             sums[target] = sums.take(left, axis=0) + sums.take(right, axis=0)
         return sums[-1]
+
+
+class _StackedScaled:
+    def __init__(self, alike: list[Scaled]) -> None:
+        self.inputs, self.outputs = [each.input for each in alike], [each.outputs[0] for each in alike]
+        self._as_one = _with_columns(alike)
+
+    def values(self, batch: Batch) -> np.ndarray:
+        return self._as_one.values(Batch(0, {}, {"": np.array([batch.values[name] for name in self.inputs])}, {}))[0]
+
+
+def stacked_derived(derived: Sequence[Derived]) -> list[Any]:
+    runs = groupby(derived, lambda each: isinstance(each, Scaled))
+    return [each for is_scaled, run in runs for each in ([_StackedScaled(list(run))] if is_scaled else run)]  # type: ignore[arg-type]
+
+
+def _with_columns(alike: Sequence[Any]) -> Any:
+    """One that does the work of all, on an input without a name."""
+    numeric = [each.name for each in fields(alike[0]) if each.type is float]
+    return replace(
+        alike[0], input="", **{name: np.array([[getattr(each, name)] for each in alike]) for name in numeric}
+    )
 
 
 def _by_code(factors: list[Any], source: Input) -> np.ndarray:

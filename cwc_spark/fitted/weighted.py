@@ -10,7 +10,7 @@ import numpy as np
 
 from cwc_spark.fitted.derived import Derived, derive, derive_sql, needed
 from cwc_spark.fitted.inputs import Batch, Input, SqlBatch
-from cwc_spark.fitted.stacked import StackedTerms
+from cwc_spark.fitted.stacked import StackedTerms, stacked_derived
 from cwc_spark.fitted.terms import Product, Term, add_sql, pairwise, pairwise_parts, select, sparse_entries
 from cwc_spark.values.numbers import double
 
@@ -48,10 +48,14 @@ class WeightedTerms:
         is_long = sum(isinstance(term, Product) for term in self.terms) >= _MANY_PRODUCTS
         return StackedTerms(self.terms, {source.name: source for source in self.inputs}) if is_long else None
 
+    @cached_property
+    def _stacked_derived(self) -> list[Derived]:
+        return stacked_derived(self.derived)
+
     def margins(self, batch: Batch) -> np.ndarray:
         if not self.terms:
             return np.full(batch.size, self.intercept)
-        batch = derive(batch, self.derived)
+        batch = derive(batch, self._stacked_derived if batch.size <= _FEW_ROWS else self.derived)
         if batch.size <= _FEW_ROWS and self._stacked:
             return self._stacked.total(batch) + self.intercept
         return pairwise(self.terms, lambda term: term.values(batch), operator.add) + self.intercept
