@@ -49,7 +49,9 @@ class Audit(Evaluation):
     @property
     def failing_statuses(self) -> tuple[str, ...]:
         """The statuses that should stop a schedule. An audit that could test no coverage is no success."""
-        return ("fail", "drift") if not self.labelled else ("fail",) if self.coverage_tests else ("inconclusive",)
+        if not self.labelled:
+            return "fail", "drift"
+        return ("fail",) if self.coverage_tests and not self.biased_labels else ("inconclusive",)
 
 
 @dataclass(frozen=True)

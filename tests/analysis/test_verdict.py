@@ -65,3 +65,8 @@ def test_drift_shows_without_labels(models):
 @pytest.mark.parametrize("covered", [0, 170, 185, 200])
 def test_the_count_covered_is_beta_binomial(covered):
     assert coverage_p_value(covered, 200, 100, 96) == pytest.approx(stats.betabinom.cdf(covered, 200, 96, 5), rel=1e-6)
+
+
+def test_biased_labels_cannot_silence_a_failure(models):
+    result = audit(models[0], 5000, np.random.default_rng(0), centres=(0, 1), labelled=(0.6, 1, 1))
+    assert result.failures and result.biased_labels and result.status in result.failing_statuses
