@@ -70,6 +70,7 @@ class Training:
     ids_as_written: bool = False  # set by the migration: ids were hashed without `values.keys`
     id_hashes: str | None = None  # packed; None without an id, or when there are too many
     until: float | None = None  # every training row is earlier
+    clock: tuple[str, str] | None = None  # the column and format of `until`; None while they are the model's options
     effects: tuple[ColumnEffect, ...] = ()  # the most important first
     curve: tuple[tuple[int, float], ...] = ()  # training rows, and the log-loss that they gave on held-out ones
 

@@ -103,3 +103,20 @@ def test_a_fit_by_time_accounts_for_every_row(cwc):
     used = sum(facts["training_rows"]) + sum(facts["calibration_rows"]) + facts["test"]["rows"]
     assert used + sum(facts["rows_left_out"].values()) == 4000
     assert "day" not in facts["columns_used"] + facts["columns_unused"]
+
+
+def test_only_the_time_of_the_fit_shows_which_rows_are_later(spark, tmp_path):
+    def orders(seed):
+        day = np.arange(2000) // 20 + 100 * seed
+        rows = customers(2000, seed).drop(columns="id").assign(ordered=day, shipped=day + 90)
+        return parquet(spark, rows, tmp_path / str(seed))
+
+    old = orders(0)
+    model = ConfidenceClassifier(labelCol="churn", timeCol="ordered", inputCols=["amount", "age"], terms="linear").fit(
+        old
+    )
+    by_shipping = model.recalibrate(orders(1), timeCol="shipped")
+    for each in (model, by_shipping):
+        with pytest.raises(InputError, match="trained the model"):
+            each.recalibrate(old, timeCol="shipped")
+    assert by_shipping.recalibrate(old, timeCol="Ordered").t0 == model.t0

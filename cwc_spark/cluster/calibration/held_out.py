@@ -39,6 +39,7 @@ from cwc_spark.fitted.tallies import Answers, labelling_cuts
 from cwc_spark.fitted.training import Training
 from cwc_spark.stats import histogram
 from cwc_spark.values.numbers import double
+from cwc_spark.values.text import word_key
 
 TRAINED_ID, TRAINED_ROW = "of an id that trained the model", "trained the model"
 EARLIER = "earlier than the calibration period"
@@ -77,9 +78,10 @@ def recalibrate(data: DataFrame, spec: ModelSpec, options: Options) -> ModelSpec
 
 
 def _calibrate(rows: Labelled, scorer: Scorer, options: Options, old: ModelSpec | None) -> ModelSpec:
-    training = old.training if old else None
-    since, (frame, cells) = _first_time(rows, options, training), with_cells(rows.table, rows.with_label, scorer.inputs)
-    rows, frame = _without_trained_rows(rows, frame, cells, scorer, options.id, since, training)
+    training = replace(old.training, clock=old.training.clock or _clock(old.options)) if old and old.training else None
+    until = training.until if training and rows.clock and training.clock == _clock(options) else None
+    since, (frame, cells) = _first_time(rows, options, until), with_cells(rows.table, rows.with_label, scorer.inputs)
+    rows, frame = _without_trained_rows(rows, frame, cells, scorer, options.id, since, training, until is not None)
     keep_scores = not (isinstance(scorer, ReadyScore) and is_parquet_scan(rows.table.source))
     spec = find_thresholds(rows, frame, cells, scorer, options, keep_scores)
     # Copies tie in their score, unless the model reads a column that a join added.
@@ -97,8 +99,12 @@ def _calibrate(rows: Labelled, scorer: Scorer, options: Options, old: ModelSpec 
     return replace(spec, calibration=replace(spec.calibration, since=since), training=training)
 
 
-def _first_time(rows: Labelled, options: Options, training: Training | None) -> float | None:
-    since = training.until if training and rows.clock else None
+def _clock(options: Options) -> tuple[str, str]:
+    """A time that was read from another column, or in another format, says nothing of these rows."""
+    return word_key(options.time or ""), options.time_format or ""
+
+
+def _first_time(rows: Labelled, options: Options, since: float | None) -> float | None:
     if rows.clock and (since is None or options.calibration_fraction is not None):
         (cutoff,) = time_cutoffs(rows.with_label, sum(rows.rows), [calibration_fraction(rows, options)])
         return max(cutoff, since or -np.inf)
@@ -113,13 +119,13 @@ def _without_trained_rows(
     id_column: str | None,
     since: float | None,
     training: Training | None,
+    is_later: bool,
 ) -> tuple[Labelled, DataFrame]:
     table, tests = rows.table, dict[str, Column]()
     if since is not None:
         tests[EARLIER] = F.expr(f"{TIME} < {double(since)}")
     if training and training.id is not None and id_column:
         tests[TRAINED_ID] = has_trained_id(table, training.id if table.has(training.id) else id_column, training)
-    is_later = training is not None and training.until is not None and since is not None
     seen = training.seen if training and not is_later else None
     if seen:
         tests[TRAINED_ROW] = has_trained_values(seen, scorer, cells)
