@@ -15,15 +15,18 @@ from cwc_spark.cluster.calibration.copies import survey
 from cwc_spark.cluster.calibration.held_out import calibrate_score
 from cwc_spark.cluster.calibration.split import CALIBRATION, TRAINING, Split, split_rows
 from cwc_spark.cluster.cells import storage
-from cwc_spark.cluster.labelled import read_for_split
+from cwc_spark.cluster.labelled import ID, choose_probes, read_for_split, read_labels
 from cwc_spark.cluster.pipelines import check_earlier_stages
 from cwc_spark.cluster.sql import plain_errors
 from cwc_spark.cluster.table import Table
+from cwc_spark.cluster.workarounds import to_pandas
 from cwc_spark.errors import InputError
 from cwc_spark.fitted.inputs import Input
 from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.output import added_names
 from cwc_spark.fitted.ready import as_one_text
+from cwc_spark.fitted.training import Fingerprint, Training, pack_hashes
+from cwc_spark.fitting import MOST_SAVED_IDS
 from cwc_spark.model import ConfidenceModel, require_spark_frame
 from cwc_spark.params import CALIBRATION_PARAMS, OptionParams, takes
 
@@ -69,6 +72,10 @@ class ConfidenceCalibrator(OptionParams, Estimator, DefaultParamsReadable, Defau
                 scored, score = stages[-1].transform(scored), _RENAMED * (score in clashes) + score
             unsplit = replace(options, time=None, label_delay=None)  # the split used those
             spec = calibrate_score(scored, score, unsplit, split.rows)
+            # By its scores, which a recalibration is sure to be given.
+            every_row = Table(PipelineModel(stages).transform(dataset))
+            whole = read_labels(every_row, unsplit, spec.classes, choose_probes(spec.scorer.inputs)).fingerprint
+            spec = replace(spec, training=_record(split, options, whole, bool(copies_agree_in)))
         left_out = dict(Counter(split.rows.left_out) + Counter(spec.calibration.left_out))
         calibration = replace(spec.calibration, left_out=left_out, copies_agree_in=copies_agree_in, since=split.cutoff)
         spec = replace(spec, options=replace(options.for_classes(spec.classes), score=score), calibration=calibration)
@@ -101,6 +108,15 @@ def _split(table: Table, options: Options, held: ExitStack) -> tuple[Split, tupl
     found = survey(rows, rows.with_label, options)
     columns = dict.fromkeys([*table.refs, *(found.copies.columns if found.copies else ())])
     return split_rows(rows, found.frame, list(columns), options, held, found.copies), found.names
+
+
+def _record(split: Split, options: Options, whole: Fingerprint, has_copies: bool) -> Training:
+    rows = tuple(split.training_rows.astype(int).tolist())
+    training = Training(rows, options.seed, split.fraction, split.fraction, whole, until=split.cutoff)
+    if not options.id or split.rows.without_id or has_copies:  # then ids would find only some of the training rows
+        return training
+    ids = to_pandas(split.side(TRAINING).select(ID).distinct().limit(MOST_SAVED_IDS + 1))[ID].to_numpy("int64")
+    return replace(training, id=options.id, id_hashes=pack_hashes(ids) if len(ids) <= MOST_SAVED_IDS else None)
 
 
 class RenameColumns(OptionParams, Transformer, DefaultParamsReadable, DefaultParamsWritable):

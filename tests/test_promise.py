@@ -292,3 +292,24 @@ def test_the_calibrator_keeps_the_promise_of_a_model_that_memorises(spark, tmp_p
         )
         > 0.92
     )
+
+
+@pytest.mark.parametrize("params", [{}, {"idCol": "key"}])
+def test_the_calibrator_knows_the_rows_that_trained_its_estimator(spark, tmp_path, params):
+    old, new = (
+        parquet(spark, draw(1000, seed, 3).assign(key=np.arange(1000) + 1000 * seed), tmp_path / str(seed))
+        for seed in (0, 1)
+    )
+    stages = [VectorAssembler(inputCols=["x0", "x1", "x2"], outputCol="features"), DecisionTreeClassifier(labelCol="y")]
+    estimator, *_, model = (
+        ConfidenceCalibrator(estimator=Pipeline(stages=stages), labelCol="y", **params).fit(old).stages
+    )
+    assert "Model:" not in str(model) and "terms that matter" not in model.report()
+    old, new = (estimator.transform(rows).select("key", "probability", "y") for rows in (old, new))
+    again = model.recalibrate(new)
+    assert sum(again.summary["calibration_rows"]) == 1000
+    if params:
+        assert again.recalibrate(old).summary["calibration_rows"] == model.summary["calibration_rows"]
+    else:
+        with pytest.raises(InputError, match="trained the model"):
+            again.recalibrate(old)

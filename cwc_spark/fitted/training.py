@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -51,20 +51,22 @@ class ColumnEffect:
 
 @dataclass(frozen=True)
 class Training:
+    """Of a `ConfidenceCalibrator`'s estimator, only what tells its rows from new ones is known."""
+
     rows: tuple[int, ...]  # per class
-    stopped_early: bool
     seed: int
     calibration_fraction: float
     held_out: float  # no id whose draw is below this trained the model, unless the split was by time
-    reg_param: float
-    learned_terms: bool
-    iterations: int
-    kkt_violation: float  # the largest violation of the KKT conditions, over all candidate terms
-    main_terms: tuple[RankedTerm, ...]
-    left_out: dict[str, str]  # the reason, by column
-    unused: tuple[str, ...]  # candidate columns that the penalty dropped
-    likely_leaks: tuple[str, ...]
     fingerprint: Fingerprint
+    stopped_early: bool = False
+    reg_param: float = 0.0
+    learned_terms: bool = False
+    iterations: int = 0
+    kkt_violation: float = 0.0  # the largest violation of the KKT conditions, over all candidate terms
+    main_terms: tuple[RankedTerm, ...] = ()
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by column
+    unused: tuple[str, ...] = ()  # candidate columns that the penalty dropped
+    likely_leaks: tuple[str, ...] = ()
     seen: SeenRows | None = None
     id: str | None = None  # the column
     ids_as_written: bool = False  # set by the migration: ids were hashed without `values.keys`

@@ -14,6 +14,7 @@ from matplotlib.ticker import LogLocator
 from cwc_spark.analysis.outcomes import calibration_table
 from cwc_spark.analysis.plan import plan
 from cwc_spark.fitted.model import ModelSpec
+from cwc_spark.fitted.scorers import Ready
 from cwc_spark.fitted.thresholds import NO_SEGMENT, Segment
 from cwc_spark.fitted.training import ColumnEffect
 from cwc_spark.report.description import point_name
@@ -104,7 +105,10 @@ def scores(spec: ModelSpec) -> Figure:
                 va="top",
                 ha="left" if leans_right else "right",
             )
-    axes.set(xlabel="score" if spec.training is None else "score (log-odds in training)", ylabel="share of the class")
+    axes.set(
+        xlabel="score" if isinstance(spec.scorer, Ready) else "score (log-odds in training)",
+        ylabel="share of the class",
+    )
     axes.yaxis.set_major_formatter(_percent)
     _legend(figure, 3)
     return figure

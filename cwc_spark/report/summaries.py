@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cwc_spark.errors import listed
 from cwc_spark.fitted.model import ModelSpec
+from cwc_spark.fitted.scorers import Ready
 from cwc_spark.report import wording
 from cwc_spark.report.description import importance_lines
 from cwc_spark.report.wording import SHOWN, interval, money, percent, table
@@ -75,7 +76,7 @@ def model(spec: ModelSpec, facts: Mapping[str, Any]) -> str:
         lines.append(f"Thresholds: a pair for each of {len(facts['segments']):,} segments; --json lists them.")
     else:
         lines.append(f"A row is {wording.rule(spec)}.")
-    if spec.training:
+    if "training_rows" in facts:
         lines += _training(facts)
     return "\n".join([*lines, *(f"Note: {note}" for note in wording.caveats(spec, facts))])
 
@@ -123,7 +124,9 @@ def changes(changed: Mapping[str, list[Any]]) -> str:
 def scored(spec: ModelSpec, health: Health, output: str) -> str:
     lines = [f"Scored {health.rows:,} rows with model {spec.model_id} into {output}"]
     missing = (
-        "Missing values (scored as in training)" if spec.training else "Missing scores (their classes stay in the set)"
+        "Missing scores (their classes stay in the set)"
+        if isinstance(spec.scorer, Ready)
+        else "Missing values (scored as in training)"
     )
     for title, counts in ((missing, health.missing), ("Unseen or rare categories (pooled)", health.unseen)):
         if counts:

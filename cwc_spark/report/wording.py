@@ -8,6 +8,7 @@ import numpy as np
 from cwc_spark.errors import listed, rows_left_out
 from cwc_spark.fitted.calibrating import COPY, NO_LABEL
 from cwc_spark.fitted.model import ModelSpec
+from cwc_spark.fitted.scorers import Ready
 from cwc_spark.stats.ranks import least_rows
 
 SHOWN = 10
@@ -156,7 +157,7 @@ def caveats(spec: ModelSpec, facts: Mapping[str, Any]) -> list[str]:
     if options.prevalence:
         what = "eta and the expected figures" if getattr(spec.scorer, "eta_shift", 0) else "Expected figures"
         notes.append(f"{what} assume that {exact_percent(options.prevalence)} of rows are {spec.class_name(1)}.")
-    if spec.training is None:
+    if isinstance(spec.scorer, Ready):
         score = "the probabilities" if spec.classes.many else options.score
         notes.append(f"The promise holds only if the model behind {score} was fitted without these rows.")
     if facts["rows_left_out"]:
