@@ -158,3 +158,20 @@ def test_a_database_that_cannot_copy_a_tables_shape_is_refused_before_any_row_is
     sink = open_sink(spark, WriteRequest(Location("jdbc:derby:memory:cwc;create=true", table="scored")))
     with pytest.raises(InputError, match=r"CREATE TABLE \.\.\. AS SELECT"):
         sink.write(spark.range(9).selectExpr("IF(id < 0, 1, RAISE_ERROR('scored')) AS x"), lambda: 9)
+
+
+@pytest.mark.parametrize(("key", "parts"), [("n", 4), ("code", 4), (None, 1)])
+@on_postgres
+def test_rows_updated_during_a_read_are_read_once(spark, postgres, score, monkeypatch, key, parts):
+    monkeypatch.setattr(jdbc_source, "ROWS_PER_PARTITION", 250)
+    postgres.run('CREATE TABLE s."Big" AS SELECT n balance, n, md5(n::text) code FROM generate_series(1, 1000) n')
+    if key:
+        postgres.run(f'ALTER TABLE s."Big" ADD PRIMARY KEY ({key})')
+    login = {"user": "cwc", "password": postgres.password}
+    frame = read_source(spark, Location(postgres.url, table='s."Big"', credentials=login)).select("n")
+    before = frame.rdd.glom().collect()
+    postgres.run('UPDATE s."Big" SET balance = 1000 - balance')
+    after = frame.rdd.glom().collect()
+    assert len(before) == parts and sorted(row.n for part in before[:1] + after[1:] for row in part) == [
+        *range(1, 1001)
+    ]
