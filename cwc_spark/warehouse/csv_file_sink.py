@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame
 
 from cwc_spark.errors import InputError
 from cwc_spark.warehouse.folders import stage_rows
-from cwc_spark.warehouse.formulas import inert
 from cwc_spark.warehouse.path_sink import PathSink
 from cwc_spark.warehouse.request import CheckedRows, WriteRequest
+from cwc_spark.warehouse.sink import SCORED_HEADER
 from cwc_spark.warehouse.staging import staged
 from cwc_spark.warehouse.stores import LocalStore
 
@@ -68,7 +68,7 @@ class CsvFileSink(PathSink):
         if self.request.mode == "error":
             raise self.request.already_exists()
         old = b"" if self.store.is_folder(self.path) else self.store.head(self.path, 1 << 20)
-        if not re.match(rb"[^\n]*label_set[^\n]*model_id", old):
+        if not re.match(SCORED_HEADER.encode(), old):
             raise self.request.not_an_output()
         return old
 
@@ -78,6 +78,6 @@ class CsvFileSink(PathSink):
             return False
         # The file's header may have been escaped or not, whatever this run does.
         old_names = next(csv.reader(io.StringIO(old.decode(errors="replace")), delimiter=self.separator))
-        if list(map(inert, old_names)) != list(map(inert, names)):
+        if [name.lstrip("'") for name in old_names] != [name.lstrip("'") for name in names]:
             raise InputError(f"{self.path} has other columns than these rows. Make them agree with --keep.")
         return True

@@ -18,6 +18,8 @@ from cwc_spark.values.text import word_key
 from cwc_spark.warehouse.csv_layout import OWN_OPTIONS, SAMPLE_BYTES, Header, Layout, find_layout
 from cwc_spark.warehouse.encodings import spark_encoding
 from cwc_spark.warehouse.file_set import FileSet, with_marks
+from cwc_spark.warehouse.formulas import unescaped
+from cwc_spark.warehouse.sink import SCORED_HEADER
 from cwc_spark.warehouse.stores import Store
 
 log = logging.getLogger(__name__)
@@ -96,7 +98,11 @@ def _read(source: FileSet, files: list[str], layout: Layout, multi_line: bool, c
     folders = [field for field in frame.schema if field.name not in (*cells, _BAD_ROW)]
     kept = [field for field, name in zip(fields, layout.names, strict=True) if name]
     data = filtered_first(frame, _is_data(cells, layout, shown, multi_line), kept, folders)
-    return data.toDF(*filter(None, layout.names), *(field.name for field in folders))
+    names = [*filter(None, layout.names)]
+    data = data.toDF(*names, *(field.name for field in folders))
+    # Only a single scored file is escaped by default. In any other, a ' is data.
+    is_escaped = re.match(SCORED_HEADER, ",".join(names)) and not shown.rpartition("/")[2].startswith("part-")
+    return unescaped(data) if is_escaped else data
 
 
 def _is_data(cells: list[str], layout: Layout, path: str, multi_line: bool) -> str:

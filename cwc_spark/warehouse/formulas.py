@@ -10,13 +10,25 @@ from cwc_spark.cluster.sql import literal
 from cwc_spark.cluster.table import Table, extend
 
 # Read by both Java and Python. A signed number, however it is grouped, is not a formula.
+# One that has a ' already gets another, so that taking one off always gives back the cell.
 _NUMBER = r"[-+](?:[0-9.,' \u00a0\u202f]*(?:[eE][-+]?[0-9]+)?%?|(?i:inf|infinity))"
-_FORMULA = rf"^(?!\s*{_NUMBER}\s*$)\s*[-=+@]"
-_FIRST_CHARACTERS = ", ".join(str(ord(character)) for character in "-=+@ \t\n\v\f\r")
+_FORMULA = rf"^'*(?!\s*{_NUMBER}\s*$)\s*[-=+@]"
+_FIRST_CHARACTERS = ", ".join(str(ord(character)) for character in "'-=+@ \t\n\v\f\r")
 
 
 def inert(text: str) -> str:
     return f"'{text}" if re.match(_FORMULA, text) else text
+
+
+def unescaped(frame: DataFrame) -> DataFrame:
+    """The cells and names that `Escaped` was given."""
+    table, pattern = Table(frame), f"^'(?={_FORMULA.removeprefix('^')})"
+    columns = []
+    for ref, field in zip(table.refs, frame.schema, strict=True):
+        cell = f"IF(STARTSWITH({ref}, CHR(39)), REGEXP_REPLACE({ref}, {literal(pattern)}, ''), {ref})"
+        is_text = isinstance(field.dataType, T.StringType)
+        columns.append(F.expr(cell if is_text else ref).alias(re.sub(pattern, "", field.name), metadata=field.metadata))
+    return table.frame.select(*columns)
 
 
 class Escaped:

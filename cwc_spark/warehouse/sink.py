@@ -9,6 +9,7 @@ from cwc_spark.cluster.table import Table
 from cwc_spark.warehouse.request import CheckedRows, WriteRequest
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+SCORED_HEADER = r"[^\n]*label_set[^\n]*model_id"
 
 
 class Sink(ABC):

@@ -81,19 +81,34 @@ def test_a_filter_sees_csv_numbers_and_raw_cells_keep_their_text(cwc):
 
 @pytest.mark.portable
 def test_a_single_csv_escapes_formulas_and_counts_them(cwc):
-    formulas = ["=1+1", " =A1", "\t@SUM(A1)", "+cmd|x", "-2+3", "-1\n=A1"]
-    harmless = ["-1.0", "+5", " -1 234,5", "-1e-3", "-5%", "-inf", "-", "a=b", "'=x"]
+    formulas = ["=1+1", " =A1", "\t@SUM(A1)", "+cmd|x", "-2+3", "-1\n=A1", "'=x"]
+    harmless = ["-1.0", "+5", " -1 234,5", "-1e-3", "-5%", "-inf", "-", "a=b", "'x", "'-1"]
     pd.DataFrame({"=name": formulas + harmless, "s": -1.5}).to_parquet("text.parquet")
     score = "score --input text.parquet --model m --output"
-    assert "before 7 cells" in cwc(f"{score} out.csv").ok().out
+    assert "before 8 cells" in cwc(f"{score} out.csv").ok().out
     assert cwc(f"{score} out.csv --mode append --raw-cells --json").json["escaped_cells"] == 0
     escaped, written = ["'" + text for text in formulas], pd.read_csv("out.csv", dtype=str)
     assert written["'=name"].tolist() == escaped + harmless + formulas + harmless and set(written.s) == {"-1.5"}
     for option, expected in (("", formulas), ("--escape-formulas", escaped)):
         run = cwc(f"{score} folder --output-format csv --mode overwrite --json {option}")
-        assert run.json["escaped_cells"] == (6 if option else 0)
+        assert run.json["escaped_cells"] == (7 if option else 0)
         assert pd.read_csv(*glob.glob("folder/part-*"), dtype=str)["=name"].tolist() == expected + harmless
     cwc(f"{score} other.csv --raw-cells --escape-formulas").refused("contradict")
+
+
+@pytest.mark.portable
+def test_a_scored_csv_is_read_back_as_it_was_before_escaping(cwc):
+    def rows(seed):
+        return two_normals(1000, seed).assign(**{"@g": np.tile(["@shop", "'@shop", "'a", "'-1"], 250)})
+
+    save_local_model("signs", rows(0), labels=("-ve", "+ve"), segment="@g")
+    rows(1).replace({"y": {0: "-ve", 1: "+ve"}}).to_csv("new.csv", index=False)
+    for output in ("scored.csv", "folder --output-format csv"):
+        cwc(f"score --input new.csv --model signs --output {output}").ok()
+    raw, *scored = (
+        cwc(f"audit --input {name} --model signs --json").json for name in ("new.csv", "scored.csv", "folder")
+    )
+    assert scored == [raw, raw] and raw["coverage_tests"] == 8
 
 
 @pytest.mark.portable
