@@ -110,6 +110,15 @@ def test_a_ready_made_score_counts_copies_once(spark, tmp_path):
         assert (audit.status, audit.rows) == ("pass", 3000)
 
 
+def test_an_audit_counts_copies_once_under_new_keys(spark, tmp_path):
+    old, new = (
+        parquet(spark, oversampled(draw(3000, seed, 4, -3)).reset_index(drop=True).reset_index(), tmp_path / str(seed))
+        for seed in (0, 1)
+    )
+    audit = calibrate(old, labelCol="y", scoreCol="x0", idCol="index").audit(new)
+    assert (audit.status, audit.rows) == ("pass", 3000)
+
+
 def test_an_audit_takes_for_copies_what_the_fit_did(spark, tmp_path, fit):
     """Rows booked together share a label and most values, and are still rows of their own."""
     rows = draw(3000, 0, 4)

@@ -53,7 +53,7 @@ def _audit(table: Table, spec: ModelSpec, options: Options, significance: float,
         rows = replace(rows, every_row=rows.every_row.withColumns(unused))
     frame, periods, dates = _with_periods(rows, spec, period)
     left_out = rows.left_out
-    if spec.calibration.copies_agree_in and not options.id:
+    if spec.calibration.copies_agree_in:
         frame, left_out = _counting_copies_once(rows, frame, spec, options, held)
 
     answer_columns = ("label_set",) if spec.classes.many else ("prediction", "ambiguous")
