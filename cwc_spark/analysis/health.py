@@ -8,6 +8,7 @@ from cwc_spark.fitted.thresholds import NO_SEGMENT
 
 SIZEABLE_ROWS = 100
 NEARLY_ALL, USUALLY = 0.95, 0.5
+NEWLY_MISSING = 0.5  # of the rows. Many new levels can be a new season, but so many gaps are a broken feed.
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def usual_share(spec: ModelSpec, counts: tuple[float, ...]) -> float:
 
 
 def check_health(health: Health, spec: ModelSpec) -> None:
-    """Refuse a batch in which nearly no row has a value that the model knows, in any one column."""
+    """Refuse a batch in which one column has lost its value in most rows, or has nearly none that the model knows."""
     if not health.rows:
         raise InputError("The input has no rows, so nothing was written. Check the path and any --where filter.")
     calibration, columns = spec.calibration, []
@@ -43,7 +44,8 @@ def check_health(health: Health, spec: ModelSpec) -> None:
 
     def check(column: tuple[str, str, int, float]) -> None:
         name, state, count, usual = column
-        if health.rows >= SIZEABLE_ROWS and count >= NEARLY_ALL * health.rows and usual <= USUALLY:
+        is_lost = state == "missing" and count >= (usual + NEWLY_MISSING) * health.rows
+        if health.rows >= SIZEABLE_ROWS and (is_lost or (count >= NEARLY_ALL * health.rows and usual <= USUALLY)):
             raise InputError(
                 f"Column {name!r} is {state} in {count / health.rows:.0%} of {health.rows:,} rows, against "
                 f"{usual:.0%} in calibration, so nothing was written. Repair its source, or make a new model."
