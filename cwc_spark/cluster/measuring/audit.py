@@ -7,11 +7,10 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cwc_spark.analysis.health import Health
 from cwc_spark.analysis.verdict import Audit, Evidence, judge
 from cwc_spark.cluster.calibration.copies import survey, without_copies
-from cwc_spark.cluster.cells import Cells, naming_bad_cells, with_cells
-from cwc_spark.cluster.labelled import LABEL, TIME, WEIGHT, Labelled
+from cwc_spark.cluster.cells import naming_bad_cells, with_cells
+from cwc_spark.cluster.labelled import LABEL, TIME, Labelled
 from cwc_spark.cluster.measuring.counts import PERIOD, per_id, tally
 from cwc_spark.cluster.measuring.evaluation import read_new_labels, seen_before, usable_options
 from cwc_spark.cluster.measuring.health import measure_health
@@ -19,7 +18,6 @@ from cwc_spark.cluster.measuring.stored import stored_answers
 from cwc_spark.cluster.scoring import plan_scoring
 from cwc_spark.cluster.sql import literal
 from cwc_spark.cluster.table import Table, extend
-from cwc_spark.cluster.unknowns import MISSING, UNSEEN, unknown_flags
 from cwc_spark.errors import InputError, listed
 from cwc_spark.fitted.calibrating import NO_LABEL
 from cwc_spark.fitted.model import ModelSpec
@@ -62,7 +60,7 @@ def _audit(table: Table, spec: ModelSpec, options: Options, significance: float,
     if not is_scored or all(table.has(source.column) for source in spec.scorer.inputs):
         with_inputs, cells = with_cells(table, frame, spec.scorer.inputs)
         scoring = plan_scoring(with_inputs, cells, spec.scorer)
-        health = (_weighted_health if options.weight else measure_health)(with_inputs, cells, spec)
+        health = measure_health(with_inputs, cells, spec)
     if is_scored:
         scoring = stored_answers(table, frame, spec, options.prefix)
     cuts = None
@@ -77,15 +75,6 @@ def _audit(table: Table, spec: ModelSpec, options: Options, significance: float,
         units = tally(per_id(scoring, spec, int(counts["rows"].sum())), spec, answers)
     result = judge(spec, Evidence(counts, units, cuts, periods, rows.sampling, health), significance)
     return replace(result, rows_left_out=left_out, dates=dates, **seen_before(rows, spec))
-
-
-def _weighted_health(frame: DataFrame, cells: Cells, spec: ModelSpec) -> Health:
-    flags = unknown_flags(spec.scorer, cells)
-    sums = (F.sum(F.when(flag, F.col(WEIGHT)).otherwise(0)) for flag in flags.values())
-    total, *weights = frame.agg(F.sum(WEIGHT), *sums).collect()[0]
-    found = dict(zip(flags, weights, strict=True))
-    missing, unseen = ({name: n for (kind, name), n in found.items() if kind == wanted} for wanted in (MISSING, UNSEEN))
-    return Health(total, missing, unseen, 0)
 
 
 def _counting_copies_once(

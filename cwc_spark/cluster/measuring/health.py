@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from cwc_spark.analysis.health import Health, check_health
 from cwc_spark.cluster.cells import Cells, with_cells
-from cwc_spark.cluster.labelled import SEGMENT, segment_sql
+from cwc_spark.cluster.labelled import SEGMENT, WEIGHT, segment_sql
 from cwc_spark.cluster.sql import literal
 from cwc_spark.cluster.table import Table, extend
 from cwc_spark.cluster.tasks import larger_tasks
@@ -17,7 +17,7 @@ from cwc_spark.fitted.thresholds import NO_SEGMENT
 
 
 class _Tally:
-    """`totals` are aggregates over `frame`, from whose values `health` reads."""
+    """`totals` are aggregates over `frame`, from whose values `health` reads. Rows count by any WEIGHT."""
 
     def __init__(self, frame: DataFrame, cells: Cells, spec: ModelSpec) -> None:
         flags, segments, names = unknown_flags(spec.scorer, cells), spec.calibration.segments, spec.calibration.names
@@ -30,7 +30,8 @@ class _Tally:
         # A flag may be a UDF, which an observed aggregate cannot hold.
         columns = {f"flag_{place}": flag for place, flag in enumerate([uncovered, unknown, *flags.values()])}
         self.frame, self._keys = frame.withColumns(columns), list(flags)
-        self.totals: list[Column] = [F.expr(sql) for sql in ("COUNT(*)", *(f"COUNT_IF({name})" for name in columns))]
+        total = f"SUM(IF({{}}, {WEIGHT}, 0))" if WEIGHT in frame.columns else "COUNT_IF({})"
+        self.totals: list[Column] = [F.expr(total.format(name)) for name in ("TRUE", *columns)]
 
     def health(self, totals: Sequence[int]) -> Health:
         rows, without_promise, unknown_segment, *counts = totals
