@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from cwc_spark.errors import InputError, each_checked
+from cwc_spark.fitted.inputs import Input
 from cwc_spark.fitted.model import ModelSpec
+from cwc_spark.fitted.scorers import ReadyProbabilities, Scorer
 from cwc_spark.fitted.thresholds import NO_SEGMENT
 
 SIZEABLE_ROWS = 100
@@ -18,6 +20,11 @@ class Health:
     unseen: dict[str, int]  # with the levels too rare in training to have a weight of their own
     without_promise: int  # rows of a segment in which a class could not be calibrated
     unknown_segment: int = 0  # rows whose segment is null or unseen
+
+
+def watched_inputs(scorer: Scorer) -> tuple[Input, ...]:
+    """A vector of probabilities is missing as a whole, and a sum for each of its slots would be slow."""
+    return scorer.inputs[:1] if isinstance(scorer, ReadyProbabilities) and scorer.inputs[0].size else scorer.inputs
 
 
 def usual_share(spec: ModelSpec, counts: tuple[float, ...]) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cwc_spark.analysis.evaluation import Evaluation, as_promised, coverage_of, coverage_sums, from_counts, weights_of
-from cwc_spark.analysis.health import Health, usual_share
+from cwc_spark.analysis.health import Health, usual_share, watched_inputs
 from cwc_spark.analysis.outcomes import Pair, expected_outcomes, ratio
 from cwc_spark.fitted.model import ModelSpec
 from cwc_spark.fitted.sampling import Sampling
@@ -198,6 +198,6 @@ def _drift_tests(spec: ModelSpec, evidence: Evidence) -> Iterator[dict[str, Any]
             ("missing", calibration.missing, evidence.health.missing),
             ("unseen", calibration.unseen, evidence.health.unseen),
         ):
-            for name, counts in usual.items():
+            for name in (source.name for source in watched_inputs(spec.scorer) if source.name in usual):
                 share = found.get(name, 0) / evidence.health.rows
-                yield share_test(f"{kind} values of {name}", share, usual_share(spec, counts))
+                yield share_test(f"{kind} values of {name}", share, usual_share(spec, usual[name]))

@@ -6,6 +6,7 @@ import pandas as pd
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from cwc_spark.analysis.health import watched_inputs
 from cwc_spark.cluster.cells import Cells
 from cwc_spark.cluster.sql import literal
 from cwc_spark.cluster.udfs import batch_udf
@@ -19,7 +20,7 @@ _TEXTS_IN_SQL = 2000
 def unknown_flags(scorer: Scorer, cells: Cells) -> dict[tuple[str, str], Column]:
     """A boolean for each (MISSING or UNSEEN, input). A level too rare to have been kept counts as unseen."""
     flags = {}
-    for source in scorer.inputs:
+    for source in watched_inputs(scorer):
         cell = cells[source.name]
         flags[MISSING, source.name] = (
             F.expr(source.missing_sql(cell, literal))

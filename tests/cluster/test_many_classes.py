@@ -9,6 +9,7 @@ from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.feature import VectorAssembler
 
 from cwc_spark import ConfidenceCalibrator, ConfidenceModel, calibrate
+from cwc_spark.cluster.measuring.health import check_batch
 from tests.support import blobs, class_terms_model, members, parquet, probability_columns
 
 
@@ -82,3 +83,12 @@ def test_passes_do_not_grow_with_classes(spark, tmp_path):
 
     (few, coverage), (many, _) = jobs(3), jobs(12)
     assert many <= few and coverage == pytest.approx([0.95] * 3, abs=0.01)
+
+
+def test_a_vector_of_probabilities_is_missing_as_a_whole(spark, tmp_path):
+    rows = blobs(3000)
+    vectors = [None if n % 10 == 0 else p for n, p in enumerate(rows[probability_columns(rows)].to_numpy().tolist())]
+    rows = rows[["y"]].assign(p=vectors)
+    model, data = calibrate(rows, labelCol="y", scoreCol="p"), parquet(spark, rows, tmp_path / "t")
+    assert list(check_batch(data, model.spec).missing.values()) == [300]
+    assert not [test for test in model.audit(data).drift if "missing" in test["what"]]
