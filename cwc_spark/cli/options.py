@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from cwc_spark import __version__
+from cwc_spark.analysis.periods import CALENDAR_PERIODS
 from cwc_spark.errors import InputError, listed
 from cwc_spark.fitted.options import DECLARED, DEFAULTS, Declared, spread_alpha
 
@@ -107,7 +108,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "cost-false-flag": _number("what one wrongly flagged row costs"),
     "against": {"metavar": "DIR", "help": "the model that --model would replace"},
     "level": _number("the chance of a false alarm (0.01)"),
-    "period": {"choices": ("day", "week", "month", "quarter", "year"), "help": "of the tests by time (month)"},
+    "period": {"choices": CALENDAR_PERIODS, "help": "of the tests by time (month)"},
     "fail-on": {"metavar": "STATUSES", "type": _names, "help": "which exit 3: fail, drift, inconclusive, or none"},
     "dialect": {"metavar": "NAME", "help": "spark, postgres, duckdb, snowflake, snowflake-quoted, bigquery or trino"},
     "table": {"metavar": "NAME", "help": "the table that the SELECT reads"},

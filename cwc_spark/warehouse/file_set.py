@@ -12,9 +12,9 @@ from pyspark.sql import types as T
 
 from cwc_spark.cluster.table import DECIMAL_MARK, FOLDER_TYPE
 from cwc_spark.cluster.workarounds import listed_files
+from cwc_spark.warehouse.sink import NULL_PARTITION
 from cwc_spark.warehouse.stores import Store, is_hidden, no_glob
 
-_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _JAVA_NUMBER = re.compile(rf" *{_NUMBER.pattern}[dDfF]? *")  # so Spark reads the codes 12D and 5f as numbers
 
@@ -55,7 +55,7 @@ class FileSet:
         for folder in {file.rpartition("/")[0] for file in files} if names else ():
             for name, value in _folder_cells(f"{folder}/", "").items():
                 values[name].add(value)
-        fields = (_code_field(name, values[name] - {_NULL_FOLDER}) for name in names)
+        fields = (_code_field(name, values[name] - {NULL_PARTITION}) for name in names)
         return [field for field in fields if field is not None]
 
     def with_codes(

@@ -7,6 +7,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from cwc_spark.analysis.periods import CALENDAR_PERIODS
 from cwc_spark.analysis.verdict import Audit, Evidence, judge
 from cwc_spark.cluster.calibration.copies import survey, without_copies
 from cwc_spark.cluster.cells import naming_bad_cells, with_cells
@@ -26,7 +27,6 @@ from cwc_spark.fitted.sampling import NO_WEIGHT
 from cwc_spark.fitted.tallies import Answers
 from cwc_spark.values.numbers import double
 
-CALENDAR_PERIODS = ("day", "week", "month", "quarter", "year")
 MOST_GROUPS = 500_000  # periods × segments, for two classes
 _NUMBER_PERIODS = 12
 
