@@ -33,7 +33,7 @@ _INDEX_NAME = re.compile(
 )
 # Up to this many rows a value, unless the name says more, a large category is taken for an entity.
 _FEW_ROWS, _FEW_ROWS_OF_AN_ID, _MANY_VALUES = 30, 100, 100
-_WINDOW = 32
+_WINDOW, _STRONG_EFFECT = 32, 0.4
 
 
 def _name_words(name: str) -> list[str]:
@@ -101,17 +101,16 @@ def judge_numbers(name: str, numbers: np.ndarray, labels: np.ndarray, weights: n
     rows = _rows_per_value(codes, weights)
     if rows > _FEW_ROWS:
         return None
-    together, apart = _agreement(codes, labels)
+    together, apart, effect = _agreement(codes, labels)
     is_cycle, repeats = bool(_CYCLES.intersection(words)), rows >= 1.5
     is_serial = _avoid_each_other(values, counts) or _fill_evenly(values, counts)
     if (is_serial and not (is_cycle and repeats)) or (_INDEX_NAME.search(name) and len(values) > 0.9 * len(numbers)):
         return Identifier(AN_ID if repeats else ROW_NUMBER, False, repeats and together > 3)
     # A real quantity has much the same effect at neighbouring values.
-    return (
-        Identifier(AN_ID, False, True)
-        if repeats and not is_cycle and len(values) >= _MANY_VALUES and apart > 5
-        else None
-    )
+    # Enough rows show the least difference, so it must also be large, or add up over the rows that share a value.
+    is_own = apart > 5 and (effect > _STRONG_EFFECT or effect * (rows - 1) > 1)
+    is_entity = repeats and not is_cycle and len(values) >= _MANY_VALUES and is_own
+    return Identifier(AN_ID, False, True) if is_entity else None
 
 
 def _are_dates(values: np.ndarray, words: list[str]) -> bool:
@@ -133,19 +132,23 @@ def _rows_per_value(codes: np.ndarray, weights: np.ndarray) -> float:
     return float(1 + ((np.bincount(codes, weights) ** 2).sum() - weights @ weights) / weights.sum())
 
 
-def _agreement(codes: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """In standard errors, how much more often rows of one value share a label than any two, and than neighbours."""
+def _agreement(codes: np.ndarray, labels: np.ndarray) -> tuple[float, float, float]:
+    """In standard errors, how much more often rows of one value share a label than any two, and than neighbours.
+
+    Last comes the size of the second: 1 if a value settles the label, and its neighbours say nothing.
+    """
     order = np.argsort(codes, kind="stable")
     labels, shares = labels[order], np.bincount(labels) / len(labels)
     first, second = labels[:-1], labels[1:]
     excess = (first == second) - shares[first] - shares[second] + shares @ shares
     same = np.diff(codes[order]) == 0
     if min(same.sum(), (~same).sum()) < 20:
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     (inside, inside_noise), (between, between_noise) = (
         (x.mean(), excess.var() / len(x) + 1e-30) for x in (excess[same], excess[~same])
     )
-    return float(inside / np.sqrt(inside_noise)), float((inside - between) / np.sqrt(inside_noise + between_noise))
+    together, apart = inside / np.sqrt(inside_noise), (inside - between) / np.sqrt(inside_noise + between_noise)
+    return float(together), float(apart), float((inside - between) / max(1 - shares @ shares, 1e-30))
 
 
 def _avoid_each_other(values: np.ndarray, counts: np.ndarray) -> bool:

@@ -85,3 +85,14 @@ def test_real_features_stay(name, make, effect, seed):
 def test_names_of_codes():
     assert all(map(names_a_code, ["agent", "store_id", "ZipCode", "CustomerNo", "userid", "MGR_ID", "id"]))
     assert not any(map(names_a_code, ["loan", "week_number", "account_days", "flights_per_agent", "paid", "is_member"]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("rows_each", "spread", "is_id"), [(1.3, 1.3, False), (1.3, 5, True), (12, 1.3, True)])
+def test_an_id_has_a_strong_effect_or_many_rows(rows_each, spread, is_id, seed):
+    """The first is like the census weight in the adult data."""
+    random = np.random.default_rng(seed)
+    values = random.lognormal(14, 0.5, int(30_000 / rows_each)).round()
+    codes = random.integers(0, len(values), 30_000)
+    labels = (random.random(len(codes)) < expit(spread * random.normal(size=len(values))[codes])).astype(int)
+    assert (judge_numbers("x", values[codes], labels, np.ones(len(codes))) is not None) == is_id
