@@ -31,6 +31,8 @@ _CYCLES = _words("second minute hour day week period time slot")
 _INDEX_NAME = re.compile(
     r"(?i)(^|[\W_])(index|idx|row|rownum|line|seq|sequence)(\W?_?(num|number|no))?$|^unnamed|^_c0$|^__index|^$"
 )
+# What an index or a line may count. After any other word it is a quantity: price_index, credit_line.
+_COUNTED = _PEOPLE | _RECORDS | _words("row record sample obs event entry file source data df original orig old")
 # Up to this many rows a value, unless the name says more, a large category is taken for an entity.
 _FEW_ROWS, _FEW_ROWS_OF_AN_ID, _MANY_VALUES = 30, 100, 100
 _WINDOW, _STRONG_EFFECT = 32, 0.4
@@ -53,6 +55,12 @@ def _named(name: str) -> str | None:
     if noun in _PEOPLE or (numbered and noun in _RECORDS):
         return "entity"
     return "recurring" if noun in _RECURRING or last == "code" else "id" if last in _ID_WORDS else None
+
+
+def _names_an_index(name: str) -> bool:
+    *before, last = _name_words(name)
+    is_quantity = last in ("index", "line") and before and before[-1] not in _COUNTED
+    return bool(_INDEX_NAME.search(name)) and not is_quantity
 
 
 def names_an_entity(name: str) -> bool:
@@ -104,7 +112,7 @@ def judge_numbers(name: str, numbers: np.ndarray, labels: np.ndarray, weights: n
     together, apart, effect = _agreement(codes, labels)
     is_cycle, repeats = bool(_CYCLES.intersection(words)), rows >= 1.5
     is_serial = _avoid_each_other(values, counts) or _fill_evenly(values, counts)
-    if (is_serial and not (is_cycle and repeats)) or (_INDEX_NAME.search(name) and len(values) > 0.9 * len(numbers)):
+    if (is_serial and not (is_cycle and repeats)) or (_names_an_index(name) and len(values) > 0.9 * len(numbers)):
         return Identifier(AN_ID if repeats else ROW_NUMBER, False, repeats and together > 3)
     # A real quantity has much the same effect at neighbouring values.
     # Enough rows show the least difference, so it must also be large, or add up over the rows that share a value.

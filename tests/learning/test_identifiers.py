@@ -34,6 +34,11 @@ def days(random):
         ("x", lambda random: 10**7 + 10 * np.arange(ROWS), ROW_NUMBER),
         ("x", lambda random: np.cumsum(random.integers(1, 30, ROWS)), ROW_NUMBER),
         ("Unnamed: 0", lambda random: random.choice(10**8, ROWS, replace=False), ROW_NUMBER),
+        *(
+            (name, lambda random: random.choice(10**8, ROWS, replace=False), ROW_NUMBER)
+            for name in ("index", "row_index", "line", "source_line_no")
+        ),
+        ("price_index", lambda random: np.arange(ROWS), ROW_NUMBER),
         ("x", lambda random: np.arange(ROWS) % (ROWS // 2), AN_ID),
         ("x", lambda random: days(random).strftime("%Y%m%d").astype(int), DATES),
         ("x", lambda random: days(random).strftime("%Y%m").astype(int), DATES),
@@ -67,6 +72,8 @@ def test_entities_are_found(name, make, seed):
     [
         ("body_mass_index", lambda random: random.normal(25, 4, ROWS), "smooth"),
         ("price_index", lambda random: random.normal(500, 90, ROWS).round(), "smooth"),
+        ("price_index", lambda random: random.normal(10**6, 10**5, ROWS).round(), "smooth"),
+        ("credit_line", lambda random: random.lognormal(11, 1, ROWS).round(), "smooth"),
         ("income", lambda random: random.lognormal(10, 1, ROWS).round(), "smooth"),
         ("score", lambda random: random.integers(0, 10_000, ROWS), "smooth"),
         ("score", lambda random: random.integers(300, 850, ROWS), "smooth"),
