@@ -135,7 +135,7 @@ def _scalar_input(field: T.StructField, stored: Storage, sample: list[Any], aske
             f"Column {field.name!r} mixes units: {units}. "
             "Convert it to one unit, or name the column in --categorical or --exclude."
         )
-    if kind.name == "date" and (not asked or any(":" in value for value in values)):
+    if kind.name == "date":
         return Input(field.name, "time", "text")
     if kind.name == "category" and _is_free_text(field.name, values):
         return Input(field.name, "words", "text")
