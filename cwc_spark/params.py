@@ -74,6 +74,8 @@ def option_values(params: Mapping[str, Any]) -> dict[str, Any]:
         field, declared = PARAMS[name]
         value = None if value is None else _CONVERTERS[declared.kind](value)
         value = DEFAULTS[field] if value is None and declared.kind in ("labels", "switch") else value
+        if value is None and DEFAULTS[field] is not None:
+            continue  # an α cannot be switched off, so it stays as it was
         values[field] = (value,) if name == "featuresCol" else tuple(value) if isinstance(value, list) else value
     return spread_alpha(values)
 
