@@ -109,8 +109,7 @@ def _shared_columns(codes: list[np.ndarray], moment: list[np.ndarray]) -> Iterat
 def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray:
     """How many rows of each class are copies."""
     groups, classes = _groups(codes), len(rows.class_rows)
-    counts = np.bincount(groups * classes + rows.labels, minlength=(groups.max() + 1) * classes).reshape(-1, classes)
-    sizes, surplus = counts.sum(axis=1), np.zeros(classes, np.int64)
+    sizes, surplus = np.bincount(groups), np.zeros(classes, np.int64)
     if (sizes > 1).sum() < _LEAST_GROUPS or (len(codes) == 1 and len(sizes) < 1000):
         return surplus
     one_each = np.empty(len(sizes), np.int64)
@@ -121,15 +120,21 @@ def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray
 
     odd = _is_unexplained(sizes, chance * rows.class_rows.sum())
     mix = np.bincount(rows.labels, minlength=classes) / len(groups)
-    could_mix = (1 - (mix ** sizes[odd, None]).sum(axis=1)).sum()
-    mixed = (counts[odd].max(axis=1, initial=0) < sizes[odd]).sum()
+    odd_sizes, times = np.unique(sizes[odd], return_counts=True)
+    could_mix = times @ (1 - (mix ** odd_sizes[:, None]).sum(axis=1))
+    # Only the pairs of a class and a group that occur: with many classes, nearly all are empty.
+    pairs, counts = np.unique(rows.labels * len(sizes) + groups, return_counts=True)
+    mixed = (np.bincount(pairs % len(sizes))[odd] > 1).sum()
     labels_agree = mixed <= could_mix * (_MIXED_EXACT if is_exact else _MIXED_NEAR)
     # Few or huge groups are the cells of a discrete table, however pure their labels, unless they are of like size.
     is_varied = len(sizes) >= _MANY_GROUPS and np.median(sizes) <= _SMALL_GROUP
-    for label, own in enumerate(counts.T):
-        copied, distinct = _is_unexplained(own, chance * rows.class_rows[label]), (own > 0).sum()
+    starts = np.searchsorted(pairs, np.arange(1, classes) * len(sizes))
+    for label, (held, own) in enumerate(
+        zip(np.split(pairs % len(sizes), starts), np.split(counts, starts), strict=True)
+    ):
+        copied, distinct = _is_unexplained(own, chance[held] * rows.class_rows[label]), len(own)
         # Oversampled among few distinct rows: other labels do share its values, but it has no single rows.
-        multiplied = (own == 1).sum() < 0.05 * distinct and (sizes - own)[own > 0].sum() < (sizes - own).sum() / 2
+        multiplied = (own == 1).sum() < 0.05 * distinct and (sizes[held] - own).sum() < (len(groups) - own.sum()) / 2
         enough = max(_LEAST_GROUPS, _LEAST_SHARE * distinct * rows.shares[label], (own > 1).sum() / 2)
         if distinct >= _LEAST_DISTINCT and copied.sum() >= enough and (labels_agree or (multiplied and is_exact)):
             low, median, high = np.quantile(own[copied], [0.1, 0.5, 0.9])
@@ -140,7 +145,7 @@ def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray
 
 def _is_unexplained(sizes: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Whether a row that occurs at all would hardly occur so often. Twice the rate allows for dependent columns."""
-    return (sizes > 1) & (gammainc(np.maximum(sizes, 1), 2 * expected) < _UNEXPLAINED * -np.expm1(-2 * expected))
+    return (sizes > 1) & (gammainc(sizes, 2 * expected) < _UNEXPLAINED * -np.expm1(-2 * expected))
 
 
 def rows_to_keep(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:

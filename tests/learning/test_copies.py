@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,3 +113,12 @@ def test_rows_that_are_merely_alike_are_no_copies(seed):
     style = random.integers(0, 400, 16_000)
     x = random.integers(0, 12, (400, 16))[style] + random.normal(0, 0.6, (len(style), 16))
     assert copies(pd.DataFrame(x.round()).add_prefix("x").assign(y=style % 26)) is None
+
+
+def test_a_thousand_classes_take_little_memory():
+    rows = table(np.random.default_rng(0), 25_000, 4).assign(y=np.arange(25_000) % 1000)
+    tracemalloc.start()
+    found = copies(pd.concat([rows, rows[rows.y < 500]]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found and max(found.classes) < 500 and peak < 30e6
