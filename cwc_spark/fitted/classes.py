@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from cwc_spark.errors import InputError, listed
@@ -26,20 +27,25 @@ class Classes:
 
     def codes(self, values: Iterable[Any], column: str) -> dict[Any, int]:
         """The class of each value that is a label. Missing labels are left out; others are refused."""
-        values = list(values)
-        meanings = _meanings([*self.labels, *values], self.labels)
-        known = {meanings[label]: code for code, label in enumerate(self.labels)}
-        unknown = sorted(str(value).strip() for value in values if meanings[value] not in (*known, None))
+        meanings, known = {value: self._reading.meaning(value) for value in values}, self._codes
+        unknown = sorted(str(value).strip() for value, meaning in meanings.items() if meaning and meaning not in known)
         if unknown:
             raise InputError(
                 f"Column {column!r} holds labels that the model does not know: {listed(unknown)}. "
                 f"Its labels are {listed(self.labels)}. Correct the others or filter them out."
             )
-        return {value: known[meaning] for value in values if (meaning := meanings[value]) is not None}
+        return {value: known[meaning] for value, meaning in meanings.items() if meaning is not None}
 
     def code(self, value: Any) -> int | None:
-        meanings = _meanings([value, *self.labels], self.labels)
-        return next((code for code, label in enumerate(self.labels) if meanings[label] == meanings[value]), None)
+        return self._codes.get(self._reading.meaning(value))
+
+    @cached_property
+    def _reading(self) -> "_Reading":
+        return _Reading.of(self.labels)
+
+    @cached_property
+    def _codes(self) -> dict[str | None, int]:
+        return {self._reading.meaning(label): code for code, label in enumerate(self.labels)}
 
     @property
     def many(self) -> bool:
@@ -60,26 +66,31 @@ def _word(value: Any) -> str:
     return word_key(key(re.sub(r"^\s*\+(?=\d)", "", value) if isinstance(value, str) else value))
 
 
-def _meanings(values: Iterable[Any], labels: Iterable[Any] | None = None) -> dict[Any, str | None]:
-    """Equal for values that are one label, such as 'Yes ' and 'yes', or '1' and 1.0. None for a missing label.
+@dataclass(frozen=True)
+class _Reading:
+    """What a word means depends on the column's other words or, if they are known already, on the labels."""
 
-    What a word means depends on the column's other words or, if they are known already, on the `labels`.
-    """
-    words = {value: _word(value) for value in values}
-    company = set(words.values() if labels is None else map(_word, labels))
-    real = company.difference(MISSING_WORDS)
-    truths = TRUTHS if are_booleans(real) else {}
-    missing = set(MISSING_WORDS)
-    # "None" is a label beside "Fraud", or beside "Minor" and "Major". Beside yes and no, or numbers, it is missing.
-    alone = len({truths.get(word, word) for word in real}) == 1
-    if alone or not (truths or all(map(is_number, real))):
-        missing.discard("none")
-    if (alone and "none" not in company) or "+" in real:
-        missing.discard("-")
-    return {
-        value: None if word in missing else str(int(truths[word]) if word in truths else word)
-        for value, word in words.items()
-    }
+    missing: frozenset[str]
+    truths: Mapping[str, bool]
+
+    @classmethod
+    def of(cls, values: Iterable[Any]) -> "_Reading":
+        company = set(map(_word, values))
+        real = company.difference(MISSING_WORDS)
+        truths = TRUTHS if are_booleans(real) else {}
+        missing = set(MISSING_WORDS)
+        # "None" is a label beside "Fraud", or beside "Minor" and "Major". Beside yes and no, or numbers, it is missing.
+        alone = len({truths.get(word, word) for word in real}) == 1
+        if alone or not (truths or all(map(is_number, real))):
+            missing.discard("none")
+        if (alone and "none" not in company) or "+" in real:
+            missing.discard("-")
+        return cls(frozenset(missing), truths)
+
+    def meaning(self, value: Any) -> str | None:
+        """Equal for values that are one label, such as 'Yes ' and 'yes', or '1' and 1.0. None for a missing label."""
+        word = _word(value)
+        return None if word in self.missing else str(int(self.truths[word])) if word in self.truths else word
 
 
 def choose_classes(
@@ -89,13 +100,13 @@ def choose_classes(
 
     `given` lists the classes in their order, and may name some that have no rows.
     """
-    meanings, spellings = _meanings([*rows, *given], given or None), defaultdict[str, list[Any]](list)
+    reading, spellings = _Reading.of(given or rows), defaultdict[str, list[Any]](list)
     for value in sorted(rows, key=lambda value: (-rows[value], str(value))):
-        if (meaning := meanings[value]) is not None:
+        if (meaning := reading.meaning(value)) is not None:
             spellings[meaning].append(value)
     names = {meaning: _usual_spelling(spellings[meaning]) for meaning in sorted(spellings)}
     if given:
-        names = _as_given(names, {label: meanings[label] for label in given}, len(given), column, type_name)
+        names = _as_given(names, {label: reading.meaning(label) for label in given}, len(given), column, type_name)
     if len(names) < 2:
         found = "only one label," if names else "no labels"
         raise InputError(
@@ -187,7 +198,7 @@ def _ordered(names: dict[str, Any], column: str, positive: str | None) -> list[s
             f"{listed(names.values())}. Leave it out, or map or filter the values."
         )
     if positive is not None:
-        wanted = _meanings([positive], names.values())[positive]
+        wanted = _Reading.of(names.values()).meaning(positive)
         if wanted not in names:
             raise InputError(
                 f"--positive is {positive!r}, but column {column!r} holds {listed(names.values())}. Give one of those."
