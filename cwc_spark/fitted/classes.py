@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -41,7 +41,7 @@ class Classes:
 
     @cached_property
     def _reading(self) -> "_Reading":
-        return _Reading.of(self.labels)
+        return _Reading.of_labels(self.labels)
 
     @cached_property
     def _codes(self) -> dict[str | None, int]:
@@ -74,6 +74,12 @@ class _Reading:
     truths: Mapping[str, bool]
 
     @classmethod
+    def of_labels(cls, labels: Collection[Any]) -> "_Reading":
+        """Each of these is a class, even one such as NA."""
+        usual, named = cls.of(labels), set(map(_word, labels)) - {"", "nan"}
+        return cls(usual.missing - named, usual.truths)
+
+    @classmethod
     def of(cls, values: Iterable[Any]) -> "_Reading":
         company = set(map(_word, values))
         real = company.difference(MISSING_WORDS)
@@ -100,7 +106,8 @@ def choose_classes(
 
     `given` lists the classes in their order, and may name some that have no rows.
     """
-    reading, spellings = _Reading.of(given or rows), defaultdict[str, list[Any]](list)
+    reading = _Reading.of_labels(given) if given else _Reading.of(rows)
+    spellings = defaultdict[str, list[Any]](list)
     for value in sorted(rows, key=lambda value: (-rows[value], str(value))):
         if (meaning := reading.meaning(value)) is not None:
             spellings[meaning].append(value)
@@ -117,6 +124,8 @@ def choose_classes(
         raise too_many_labels(column)
     if len(names) > 2 and not given:
         _check_many(names, {meaning: sum(rows[value] for value in spellings[meaning]) for meaning in names}, column)
+    if not given and positive is None:
+        _check_na(rows, names, column)
     order = list(names) if given and positive is None else _ordered(names, column, positive)
     labels = [names[meaning] for meaning in order]
     if type_name is None and all(re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.0*)?", label) for label in labels):
@@ -179,6 +188,17 @@ def _check_many(names: dict[str, Any], rows: dict[str, int], column: str) -> Non
         )
 
 
+def _check_na(rows: Mapping[Any, int], names: dict[str, Any], column: str) -> None:
+    """Among many words, NA is as likely to be North America as R's missing value."""
+    found = [value for value in rows if _word(value) == "na"]
+    if found and len(names) > 2 and not all(map(_is_numeral, names)):
+        raise InputError(
+            f"Column {column!r} holds {found[0]!r} in {sum(rows[value] for value in found):,} rows, beside "
+            f"{listed(names.values())}. It may be a class or a missing label. List the classes with --classes, "
+            "with it or without it, or empty those cells."
+        )
+
+
 def _alike(one: str, other: str) -> bool:
     are_words = not (_is_numeral(one) or _is_numeral(other))
     return are_words and difflib.SequenceMatcher(None, one, other).ratio() >= 0.66
@@ -198,7 +218,7 @@ def _ordered(names: dict[str, Any], column: str, positive: str | None) -> list[s
             f"{listed(names.values())}. Leave it out, or map or filter the values."
         )
     if positive is not None:
-        wanted = _Reading.of(names.values()).meaning(positive)
+        wanted = _Reading.of_labels(names.values()).meaning(positive)
         if wanted not in names:
             raise InputError(
                 f"--positive is {positive!r}, but column {column!r} holds {listed(names.values())}. Give one of those."

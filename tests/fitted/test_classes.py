@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from cwc_spark.errors import InputError
-from cwc_spark.fitted.classes import choose_classes
+from cwc_spark.fitted.classes import Classes, choose_classes
 
 
 @pytest.mark.parametrize(
@@ -85,3 +85,19 @@ def test_labels_are_known_in_any_spelling():
     for labels, stranger in ((("F", "M"), False), (("Minor", "Major"), "None")):
         with pytest.raises(InputError, match="does not know"):
             choose_classes(dict.fromkeys(labels, 1), "y", None, labels[1]).codes([stranger], "y")
+
+
+def test_na_among_many_words_is_a_class_or_missing_as_the_user_says():
+    rows = {"NA": 90, "EU": 80, "APAC": 70, "LATAM": 60, "": 5}
+    with pytest.raises(InputError, match=r"'NA' in 90 rows.*--classes"):
+        choose_classes(rows, "y", None, None)
+    named = choose_classes(rows, "y", None, None, ["NA", "EU", "APAC", "LATAM"])
+    assert Classes(named.labels, "string").codes(rows, "y") == {"NA": 0, "EU": 1, "APAC": 2, "LATAM": 3}
+    assert "NA" not in choose_classes(rows, "y", None, None, ["EU", "APAC", "LATAM"]).codes(rows, "y")
+    assert choose_classes({"NA": 9, "EU": 9}, "y", None, "na", ["NA", "EU"]).labels == ("EU", "NA")
+
+
+@pytest.mark.parametrize(("labels", "positive"), [("yes no", None), ("0 1", None), ("1 2 3", None), ("EU US", "US")])
+def test_na_is_missing_beside_two_classes_or_numbers(labels, positive):
+    rows = dict.fromkeys([*labels.split(), "NA"], 50)
+    assert list(choose_classes(rows, "y", None, positive).codes(rows, "y")) == labels.split()
