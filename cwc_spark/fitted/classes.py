@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -17,7 +17,9 @@ from cwc_spark.values.text import MISSING_WORDS, TRUTHS, are_booleans, word_key
 MOST_CLASSES = 1000
 _FEW_LABELS = 20  # more than this may be measurements or ids
 _FEW_STRAYS, _FEW_ROWS = 10, 20
+_LEAST_TWIN_ROWS, _LEAST_TWIN_SHARE = 5, 0.05  # a rarer spelling is a slip
 _is_numeral = re.compile(r"-?\d+(\.\d+)?").fullmatch
+_is_whole = re.compile(r"-?\d+").fullmatch
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,14 @@ class _Reading:
 
     missing: frozenset[str]
     truths: Mapping[str, bool]
+    as_written: frozenset[str] = frozenset()  # words whose spellings are different classes
 
     @classmethod
     def of_labels(cls, labels: Collection[Any]) -> "_Reading":
-        """Each of these is a class, even one such as NA."""
-        usual, named = cls.of(labels), set(map(_word, labels)) - {"", "nan"}
-        return cls(usual.missing - named, usual.truths)
+        """Each of these is a class, even NA, or 1.10 beside 1.1."""
+        usual, words = cls.of(labels), Counter(map(_word, {str(label).strip() for label in labels}))
+        twins = {word for word, count in words.items() if count > 1 and not (_is_whole(word) or word in usual.truths)}
+        return cls(usual.missing - (words.keys() - {"", "nan"}), usual.truths, frozenset(twins))
 
     @classmethod
     def of(cls, values: Iterable[Any]) -> "_Reading":
@@ -96,7 +100,11 @@ class _Reading:
     def meaning(self, value: Any) -> str | None:
         """Equal for values that are one label, such as 'Yes ' and 'yes', or '1' and 1.0. None for a missing label."""
         word = _word(value)
-        return None if word in self.missing else str(int(self.truths[word])) if word in self.truths else word
+        if word in self.missing:
+            return None
+        if word in self.as_written:  # a typed 1.1 may have been either
+            return value.strip() if isinstance(value, str) else f"the number {word}"
+        return str(int(self.truths[word])) if word in self.truths else word
 
 
 def choose_classes(
@@ -126,6 +134,7 @@ def choose_classes(
         _check_many(names, {meaning: sum(rows[value] for value in spellings[meaning]) for meaning in names}, column)
     if not given and positive is None:
         _check_na(rows, names, column)
+        _check_spellings(rows, spellings, column)
     order = list(names) if given and positive is None else _ordered(names, column, positive)
     labels = [names[meaning] for meaning in order]
     if type_name is None and all(re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.0*)?", label) for label in labels):
@@ -197,6 +206,21 @@ def _check_na(rows: Mapping[Any, int], names: dict[str, Any], column: str) -> No
             f"{listed(names.values())}. It may be a class or a missing label. List the classes with --classes, "
             "with it or without it, or empty those cells."
         )
+
+
+def _check_spellings(rows: Mapping[Any, int], spellings: Mapping[str, list[Any]], column: str) -> None:
+    """Sales is surely sales, and 1.0 is 1. But 1.10 may not be 1.1, nor A be a."""
+    for meaning, values in spellings.items():
+        counts = Counter[str]()
+        for value in values:
+            counts[str(value).strip()] += rows[value]
+        if len(counts) > 1 and sum(map(str.isalpha, meaning)) <= 1 and not _is_whole(meaning):
+            (first, most), (second, fewer) = counts.most_common(2)
+            if fewer >= max(_LEAST_TWIN_ROWS, _LEAST_TWIN_SHARE * most):
+                raise InputError(
+                    f"Column {column!r} holds {first!r} in {most:,} rows and {second!r} in {fewer:,}, which may be "
+                    "one class or two. List the classes with --classes: both to keep them apart, or one to merge them."
+                )
 
 
 def _alike(one: str, other: str) -> bool:

@@ -54,7 +54,9 @@ def test_bad_labels_are_named(rows, positive, message):
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        ({"b": 50, "C": 90, "a": 10, "A ": 30}, ("a", "b", "C")),
+        ({"b": 50, "C": 90, "a": 2, "A ": 38}, ("a", "b", "C")),
+        ({"Sales": 50, "sales": 50, "legal": 90, "other": 90}, ("legal", "other", "sales")),
+        ({"1": 50, "1.0": 50, "2": 90, "3": 90}, (1, 2, 3)),
         ({"10": 50, "9": 90, "2": 70}, (2, 9, 10)),
         ({"type_a": 900, "type_b": 800, "type_c": 90}, ("type_a", "type_b", "type_c")),
         ({"ok": 99_000, "theft": 600, "scam": 400}, ("ok", "scam", "theft")),
@@ -101,3 +103,15 @@ def test_na_among_many_words_is_a_class_or_missing_as_the_user_says():
 def test_na_is_missing_beside_two_classes_or_numbers(labels, positive):
     rows = dict.fromkeys([*labels.split(), "NA"], 50)
     assert list(choose_classes(rows, "y", None, positive).codes(rows, "y")) == labels.split()
+
+
+@pytest.mark.parametrize("labels", [("1.1", "1.10", "1.2", "2.1"), ("1.1", "1.10", "1.2"), ("a", "A", "b", "c")])
+def test_spellings_that_may_be_two_classes_are_kept_apart_or_merged_as_the_user_says(labels):
+    rows = dict.fromkeys(labels, 50)
+    with pytest.raises(InputError, match="one class or two"):
+        choose_classes(rows, "y", None, None)
+    apart = choose_classes(rows, "y", None, None, labels)
+    assert apart.labels == labels and list(map(apart.code, labels)) == list(range(len(labels)))
+    assert list(choose_classes(rows, "y", None, None, labels[1:]).codes(rows, "y").values())[:3] == [0, 0, 1]
+    with pytest.raises(InputError, match="does not know"):
+        apart.codes([1.1], "y")
