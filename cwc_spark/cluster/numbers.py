@@ -19,7 +19,9 @@ def number_input(table: Table, column: str, role: str, among: Sequence[str] = ()
         raise InputError(f"The {role} column {column!r} has type {field.dataType.simpleString()}. Give numbers.")
     notation = Notation()
     if stored == "text":
-        notation = text_kind(table.first_values(among or [column])[column], csv_mark(field)).notation
+        notation = (
+            text_kind(table.first_values(among or [column])[column], csv_mark(field)).in_one_unit(column).notation
+        )
     return Input(field.name, "number", stored, fill=None, notation=notation)
 
 

@@ -25,15 +25,23 @@ from cwc_spark.fitted.tallies import Answers, Scored, labelling_cuts, tallied
 from cwc_spark.fitted.thresholds import EVERY_ROW, Calibration
 from cwc_spark.stats import histogram, sets
 from cwc_spark.stats.weights import fractions
-from cwc_spark.values.columns import each_value
+from cwc_spark.values.columns import each_value, typed_numbers
 from cwc_spark.values.keys import printed
+from cwc_spark.values.kinds import text_kind
 from cwc_spark.values.vocabulary import Vocabulary
 
 _SPARK_TYPES = {bool: "boolean", int: "bigint", float: "double"}
+_SAMPLE_ROWS = 5000
 
 
-def _number(column: str) -> Input:
-    return Input(column, "number", "number", fill=None)
+def _number(rows: Rows, column: str) -> Input:
+    """Text is read as it is on Spark."""
+    cells = rows.column(column)
+    sample = each_value(cells[:_SAMPLE_ROWS], lambda value: value, object) if typed_numbers(cells) is None else ()
+    if not any(isinstance(value, str) for value in sample):
+        return Input(column, "number", "number", fill=None)
+    kind = text_kind(map(printed, sample)).in_one_unit(column)
+    return Input(column, "number", "text", fill=None, notation=kind.notation)
 
 
 def calibrate_in_memory(data: Any, score: str, options: Options) -> ModelSpec:
@@ -43,7 +51,7 @@ def calibrate_in_memory(data: Any, score: str, options: Options) -> ModelSpec:
     rows = Rows(data)
 
     def numbers(column: str) -> np.ndarray:
-        return rows.batch([_number(column)], {}).values[column]
+        return rows.batch([_number(rows, column)], {}).values[column]
 
     values = each_value(
         rows.column(options.label), lambda value: getattr(value, "item", lambda: value)(), object
@@ -61,7 +69,8 @@ def calibrate_in_memory(data: Any, score: str, options: Options) -> ModelSpec:
     margins = scorer.margins(rows.batch(scorer.inputs, {}))
     amounts = money.sizes(numbers(options.amount)) if options.amount else None
     segments = each_value(rows.column(options.segment), printed, object).tolist() if options.segment else None
-    return calibrate_margins(margins, labels, segments, scorer, classes, options, weights, amounts)
+    source = _number(rows, options.amount) if options.amount else None
+    return calibrate_margins(margins, labels, segments, scorer, classes, options, weights, amounts, source)
 
 
 def _score_inputs(rows: Rows, score: str) -> tuple[Input, ...]:
@@ -77,7 +86,7 @@ def _score_inputs(rows: Rows, score: str) -> tuple[Input, ...]:
             return slots(columns[0], len(cell))
         if cell is not None and cell == cell:
             break
-    return tuple(map(_number, columns))
+    return tuple(_number(rows, column) for column in columns)
 
 
 def calibrate_margins(
@@ -89,6 +98,7 @@ def calibrate_margins(
     options: Options,
     weights: np.ndarray | None = None,
     amounts: np.ndarray | None = None,
+    amount_source: Input | None = None,
 ) -> ModelSpec:
     """For rows with their classes' codes as `labels`, and their segments' text if there is any.
 
@@ -107,7 +117,7 @@ def calibrate_margins(
         return Scored(margins[..., among], places[among], labels[among], own_amounts, weights[among])
 
     left_out = Counter({NO_WEIGHT: int((~usable).sum()), NO_LABEL: int((usable & ~known).sum())})
-    spec = _calibrated(rows(known), names, scorer, classes, options, sampling, left_out)
+    spec = _calibrated(rows(known), names, scorer, classes, options, sampling, left_out, amount_source)
     if left_out[NO_LABEL]:
         counts = tallied(replace(rows(usable), weights=1.0), Answers.of(spec, cuts=labelling_cuts(spec)))["margins"]
         check_labels_ignore_score(counts[:-1].sum(axis=0), counts[-1])
@@ -122,6 +132,7 @@ def _calibrated(
     options: Options,
     sampling: Sampling,
     before: Counter,
+    amount_source: Input | None,
 ) -> ModelSpec:
     scale, size, labels = calibrating.scale_of(scorer, classes, options), len(classes.labels), rows.labels
     own, shares = (labels, np.arange(len(labels))), fractions(rows.weights, sampling.bounds[labels])
@@ -129,7 +140,8 @@ def _calibrated(
     unscored = np.isnan(scores if classes.many else rows.margins)
     if rows.amounts is not None:
         positives = shares[labels == 1].sum() / len(names.levels)
-        amount = money.Amount(_number(options.amount or ""), options.amount_cap or _cap(rows, positives, options))
+        source = amount_source or Input(options.amount or "", "number", "number", fill=None)
+        amount = money.Amount(source, options.amount_cap or _cap(rows, positives, options))
         capped = rows.weights * np.minimum(rows.amounts, amount.cap)
         counted = np.where(labels == 1, fractions(capped, sampling.bounds[1] * amount.cap), shares)
     scored = ~np.isnan(scores)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from cwc_spark.errors import InputError, listed
 from cwc_spark.values.dates import is_date
 from cwc_spark.values.keys import is_padded_code
 from cwc_spark.values.numbers import Notation, number_pattern
@@ -32,6 +33,12 @@ class TextKind:
     @property
     def is_plain_number(self) -> bool:
         return self.name == "number" and not self.notation.units
+
+    def in_one_unit(self, column: str, otherwise: str = "") -> "TextKind":
+        if self.name == "mixed units":
+            units = listed(self.notation.units) + " and none" * (len(self.notation.units) == 1)
+            raise InputError(f"Column {column!r} mixes units: {units}. Convert it to one unit{otherwise}.")
+        return self
 
 
 def _is_currency(text: str) -> bool:

@@ -128,13 +128,8 @@ def _scalar_input(field: T.StructField, stored: Storage, sample: list[Any], aske
         return Input(field.name, "category", stored)
     if stored != "text" or FOLDER_TYPE in field.metadata:
         return Input(field.name, "number", stored)
-    kind = text_kind(sample, csv_mark(field))
-    if kind.name == "mixed units":
-        units = listed(kind.notation.units) + " and none" * (len(kind.notation.units) == 1)
-        raise InputError(
-            f"Column {field.name!r} mixes units: {units}. "
-            "Convert it to one unit, or name the column in --categorical or --exclude."
-        )
+    way_out = ", or name the column in --categorical or --exclude"
+    kind = text_kind(sample, csv_mark(field)).in_one_unit(field.name, way_out)
     if kind.name == "date":
         return Input(field.name, "time", "text")
     if kind.name == "category" and _is_free_text(field.name, values):

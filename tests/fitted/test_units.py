@@ -1,0 +1,32 @@
+"""A column's unit means the same in every role, and in new rows."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from cwc_spark import InputError, calibrate
+from cwc_spark.cluster.numbers import number_input
+from cwc_spark.cluster.table import Table
+
+SIZES = np.arange(1, 1001)
+ROWS = pd.DataFrame({"label": SIZES % 2, "s": SIZES / 1000, "x": SIZES})
+MIXED = ROWS.assign(x=[f"{n / 1000}k" if n % 3 else str(n) for n in SIZES])
+
+
+@pytest.mark.parametrize("role", ["scoreCol", "weightCol", "amountCol"])
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, lambda rows: rows.to_dict("records")])
+def test_mixed_units_are_refused_in_memory(role, form):
+    with pytest.raises(InputError, match="'x' mixes units: 'k' and none"):
+        calibrate(form(MIXED), **{"scoreCol": "s", role: "x"})
+
+
+def test_mixed_units_are_refused_on_spark(spark):
+    with pytest.raises(InputError, match="'x' mixes units: 'k' and none"):
+        number_input(Table(spark.createDataFrame(MIXED)), "x", "amount")
+
+
+def test_money_is_read_in_memory():
+    money = ROWS.assign(x=ROWS.x.map("${:,}".format))
+    plain, written = (calibrate(rows, scoreCol="s", amountCol="x").predict(rows) for rows in (ROWS, money))
+    pd.testing.assert_frame_equal(plain, written)
