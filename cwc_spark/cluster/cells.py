@@ -52,6 +52,8 @@ def with_parsed_numbers(table: Table, inputs: Sequence[Input], as_written: Seque
         table.place(source.column): cell if source.kind == "number" and not source.size else table.ref(source.column)
         for source, cell in zip(inputs, sql, strict=True)
     }
+    # Without its %, a number would be refused when it is read again.
+    as_written = [*as_written, *(source.column for source in inputs if source.notation.scales)]
     columns |= {table.place(name): table.ref(name) for name in as_written}
     return table.frame.selectExpr(*columns.values()).toDF(*(table.fields[place].name for place in columns))
 
@@ -67,7 +69,7 @@ def cell_sql(table: Table, source: Input) -> str:
         return key_sql(ref, field, source.vocabulary)
     if source.kind in ("time", "words"):
         return printed_sql(with_offset_sql(ref) if isinstance(field.dataType, T.TimestampType) else ref)
-    if storage(field.dataType) == "text":
+    if storage(field.dataType) == "text" or source.notation.scales:
         return number_from_text(ref, field, source.notation)
     return f"CAST({ref} AS DOUBLE)"
 
@@ -109,7 +111,7 @@ def number_from_text(ref: str, field: T.StructField, notation: Notation | None =
     notation = notation or Notation()
     if is_untyped(field):  # a CSV shows its own decimal mark
         notation = replace(notation, decimal=decimal_mark(field))
-    bad = bad or refusal(f"Column {field.name!r} {NOT_A_NUMBER} '", ref, f"'. {MEND_NUMBERS}")
+    bad = bad or refusal(f"Column {field.name!r} {NOT_A_NUMBER} '", ref, f"'. {notation.advice or MEND_NUMBERS}")
     careful = notation.sql(tidy_sql(ref, literal), literal, bad, own_mark_only=is_untyped(field))
     # Java's parser is the fast way, but it would also read "30d" and "5f" as numbers.
     quick = f"CASE WHEN RIGHT({ref}, 1) <= '9' THEN TRY_CAST({ref} AS DOUBLE) END"
@@ -134,7 +136,11 @@ def naming_bad_cells(table: Table, inputs: Sequence[Input]) -> Iterator[None]:
             tests.append(f"MIN(IF(ISNAN({number}), LEFT({ref}, 80), NULL))")
         with plain_errors():
             examples = zip(texts, table.frame.selectExpr(*tests).collect()[0], strict=True)
-        faults = [f"Column {each.column!r} {NOT_A_NUMBER} {cell!r}." for each, cell in examples if cell is not None]
+        faults = [
+            f"Column {each.column!r} {NOT_A_NUMBER} {cell!r}. {each.notation.advice}".rstrip()
+            for each, cell in examples
+            if cell is not None
+        ]
         raise InputError(" ".join([*faults, MEND_NUMBERS]) if faults else str(error)) from None
 
 

@@ -98,7 +98,8 @@ def cell_sql(source: Input, column: str, dialect: str, staged: Callable[[str], s
 
 def _number_text(source: Input, column: str, dialect: str) -> str:
     """NULL for a number that needs no reading."""
-    if source.notation.is_flag:  # PostgreSQL has no cast from a boolean to a double
+    # PostgreSQL has no cast from a boolean to a double, and a typed number lacks its scale.
+    if source.notation.is_flag or source.notation.scales:
         return tidy_sql(column, literal)
     if dialect in _TYPE_OF:
         is_typed = f"LOWER(CAST({_TYPE_OF[dialect]}({column}) AS STRING)) IN ({_NUMBER_TYPES})"
@@ -109,7 +110,7 @@ def _number_text(source: Input, column: str, dialect: str) -> str:
 
 def _number(source: Input, column: str, text: str) -> str:
     number = source.notation.sql(text, literal, otherwise=f"CAST('not a number: ' || {text} AS DOUBLE)")
-    if source.notation.is_flag:
+    if source.notation.is_flag or source.notation.scales:
         return number
     return f"CASE WHEN {text} IS NULL THEN CAST({column} AS DOUBLE) ELSE {number} END"
 

@@ -22,6 +22,7 @@ _CURRENCIES = "usd eur gbp chf jpy cny rmb inr brl cad aud nzd mxn sek nok dkk p
 _CURRENCY_WORDS = {*_CURRENCIES.split(), "rs", "rs.", "rp", "kr", "kr.", "zł", "kč", "ft"}
 # Letters that touch the digits are a unit only if they are well known. 860xx is a code.
 _SHORT_UNITS = "k m g kg mg lb lbs oz km cm mm in mi ml l s ms min h hr hrs kb mb gb tb w kw kwh hz mph cc px bp bps"
+_SCALE = re.compile(r"[%‰].?|(k|mn|mio|bn|bp|pct|percent|thousand|million|billion|lakh|crore)s?[.]?")
 _PHYSICAL_UNIT = re.compile(rf"{_SHORT_UNITS.replace(' ', '|')}|[%‰°].?|[^\W\d]+/[^\W\d]+[23²³]?|[^\W\d]+[²³]")
 
 
@@ -43,6 +44,12 @@ class TextKind:
 
 def _is_currency(text: str) -> bool:
     return text in _CURRENCY_WORDS or any(unicodedata.category(letter) == "Sc" for letter in text)
+
+
+def _is_scale(unit: str, of_money: bool) -> bool:
+    """Whether it multiplies the number, as in 12%, $5m or 3k€."""
+    word = "".join(letter for letter in unit if not _is_currency(letter))
+    return bool(_SCALE.fullmatch(word)) or (of_money and word in ("m", "mm", "b"))
 
 
 def split_units(cell: str) -> tuple[str, tuple[str, ...]]:
@@ -98,15 +105,17 @@ def _are_codes(rows: Counter[str]) -> bool:
 def _with_units(by_units: Counter[tuple[str, ...]], rows: Counter[str], decimal: str) -> TextKind:
     written = [units for units in by_units if units]
     units = tuple(sorted({unit for each in written for unit in each}, key=lambda unit: (-len(unit), unit)))
-    is_money = _all_one_unit(written) and any(map(_is_currency, units))
+    has_currency = any(map(_is_currency, units))
+    scales = tuple(unit for unit in units if _is_scale(unit, has_currency))
     # 1.2k beside 900, or 12% beside 0.12, are on two scales. Zero is the same on both.
     bare = by_units[()] - rows["0"]
+    is_money = _all_one_unit(written) and has_currency and not (scales and bare)
     if not is_money and (not units or bare >= _MOSTLY * rows.total()):
         return TextKind("number", Notation(decimal))
     if len(rows) <= _FEW_VALUES and not (is_money or (units == ("%",) and not bare)):
         return TextKind("category")
     if is_money or (_all_one_unit(written) and not bare):
-        return TextKind("number", Notation(decimal, units))
+        return TextKind("number", Notation(decimal, units, scales=scales, is_strict=True))
     return TextKind("mixed units", Notation(decimal, units)) if len(units) <= _MOST_UNITS else TextKind("category")
 
 

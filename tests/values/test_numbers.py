@@ -1,4 +1,5 @@
 import math
+import re
 
 import duckdb
 import pytest
@@ -29,6 +30,7 @@ FORTY = range(1, 41)
         ([f"{'$' if n % 2 else '€'}{n}" for n in FORTY], "mixed units"),
         ([f"{n}k" if n % 2 else str(n) for n in FORTY], "mixed units"),
         ([f"{n}%" if n % 2 else f"0.{n}" for n in FORTY], "mixed units"),
+        ([f"${n}k" if n % 2 else str(n) for n in FORTY], "mixed units"),
         (["2024-01-31", "31/01/2024 10:00", "04-Feb-24"], "date"),
         (["", None], "empty"),
     ],
@@ -70,9 +72,14 @@ def in_sql(notation, cells):
     return [row[0] for row in duckdb.execute(f"{query} FROM UNNEST(?::TEXT[]) AS u(t)", [list(cells)]).fetchall()]
 
 
-@given(st.lists(st.text("0123456789 .,-+e()$tf", max_size=7), min_size=30), st.sampled_from(".,"), st.booleans())
-def test_python_and_sql_agree_on_any_text(cells, mark, is_flag):
-    notation = Notation(mark, ("$",), is_flag)
+@given(
+    st.lists(st.text("0123456789 .,-+e()$%tf", max_size=7), min_size=30),
+    st.sampled_from(".,"),
+    st.booleans(),
+    st.sampled_from([(), ((), True), (("%",), True)]),
+)
+def test_python_and_sql_agree_on_any_text(cells, mark, is_flag, strictness):
+    notation = Notation(mark, ("$", "%"), is_flag, *strictness)
 
     def number(cell):
         try:
@@ -88,3 +95,32 @@ def test_t_is_a_number_only_in_a_flag():
     assert [Notation(is_flag=True).number(cell) for cell in ("t", "No", "1.0")] == [1, 0, 1]
     with pytest.raises(ValueError, match="f"):
         Notation().number("f")
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "refused"),
+    [
+        ("{}%", {"12%": 12, "-1.5 %": -1.5, "0": 0, "0.0": 0}, ["0.12", "12", "12%%", "1%2"]),
+        ("${}.2k", {"$1.2k": 1.2, "3K": 3, "($2k)": -2, "$0": 0}, ["$900", "900", "$1k5"]),
+        ("${}m", {"$5m": 5}, ["$5", "$5mm"]),
+        ("{}k€", {"5k€": 5}, ["5", "5€"]),
+        ("{} m", {"5 m": 5, "5m": 5, "5": 5}, ["5 mm", "5m2", "5 km"]),
+        ("{} m^2", {"5 m^2": 5, "5": 5}, ["5 m"]),
+        ("${}", {"$5": 5, "5": 5, "5 $": 5}, ["$5k", "5$5"]),
+    ],
+)
+def test_a_new_cell_on_another_scale_is_refused(written, read, refused):
+    notation = text_kind(map(written.format, FORTY)).notation
+    assert {cell: notation.number(cell) for cell in read} == read
+    assert in_sql(notation, [*read, *refused]) == [*read.values(), *[-999] * len(refused)]
+    for cell in refused:
+        with pytest.raises(ValueError, match=re.escape(cell)):
+            notation.number(cell)
+
+
+def test_a_typed_number_lacks_its_scale_but_a_saved_model_reads_as_it_did():
+    notation = text_kind(map("{}%".format, FORTY)).notation
+    assert notation.number(0.0) == 0 and math.isnan(notation.number(math.nan))
+    with pytest.raises(ValueError, match=r"0\.12"):
+        notation.number(0.12)
+    assert Notation(units=("%",)).number("12") == Notation(units=("%",)).number(12.0) == 12
