@@ -19,6 +19,7 @@ _LEAST_GROUPS, _LEAST_SHARE, _LEAST_DISTINCT = 10, 0.01, 20  # fewer copies than
 _UNEXPLAINED, _UNRELATED, _ALWAYS = 0.01, 0.1, 0.95
 _MIXED_EXACT, _MIXED_NEAR = 0.25, 0.05  # of the groups that would hold both labels, were labels independent
 _MANY_GROUPS, _SMALL_GROUP, _DEFAULT_GROUPS = 100, 50, 5
+_LEAST_TIES = 3
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray
     one_each = np.empty(len(sizes), np.int64)
     one_each[groups] = np.arange(len(groups))
     # The chance of each group's values, if columns were independent. Copies must not count towards it.
-    log_chance = sum(np.log(np.bincount(column[one_each])[column[one_each]] / len(sizes)) for column in codes)
+    columns = _underived([column[one_each] for column in codes])
+    log_chance = sum((np.log(np.bincount(column)[column] / len(sizes)) for column in columns), np.zeros(len(sizes)))
     chance = np.exp(np.maximum(log_chance, -200))
 
     odd = _is_unexplained(sizes, chance * rows.class_rows.sum())
@@ -141,6 +143,21 @@ def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray
             if (labels_agree and is_varied) or high <= 2.5 * low + 3 * np.sqrt(median):
                 surplus[label] = (own[copied] - 1).sum()
     return surplus
+
+
+def _underived(codes: list[np.ndarray]) -> list[np.ndarray]:
+    """Of distinct rows, the columns that coarser ones do not settle. Equal features give an equal score for free."""
+    rows, kept = len(codes[0]), []
+    groups, ties = np.zeros(rows, np.int64), rows * (rows - 1) / 2  # pairs that chance leaves equal in those kept
+    for column in sorted(codes, key=lambda column: np.count_nonzero(np.bincount(column))):
+        if ties >= _LEAST_TIES:  # with fewer, no column has anything to tell apart
+            finer = _groups([groups, column])
+            if finer.max() == groups.max():
+                continue
+            counts = np.bincount(column)
+            groups, ties = finer, ties * (counts @ (counts - 1)) / (rows * (rows - 1))
+        kept.append(column)
+    return kept
 
 
 def _is_unexplained(sizes: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -122,3 +122,13 @@ def test_a_thousand_classes_take_little_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found and max(found.classes) < 500 and peak < 30e6
+
+
+@seeds
+@pytest.mark.parametrize("whole_rows", [False, True])
+def test_a_score_made_from_discrete_columns_shows_no_copies(seed, whole_rows):
+    rows = table(np.random.default_rng(seed), 6000, 4, 14, strength=20)
+    labels = rows.pop("y").to_numpy()
+    rows["score"] = rows @ np.sqrt([2, 3, 5, 7])
+    assert find_copies(dict(rows.items()), labels, np.bincount(labels), np.ones(2), whole_rows=whole_rows) is None
+    assert copies(pd.concat([rows.assign(y=labels, more=np.random.default_rng(seed).random(6000))] * 2))
