@@ -127,7 +127,7 @@ def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray
     # Only the pairs of a class and a group that occur: with many classes, nearly all are empty.
     pairs, counts = np.unique(rows.labels * len(sizes) + groups, return_counts=True)
     mixed = (np.bincount(pairs % len(sizes))[odd] > 1).sum()
-    labels_agree = mixed <= could_mix * (_MIXED_EXACT if is_exact else _MIXED_NEAR)
+    labels_agree = odd.any() and mixed <= could_mix * (_MIXED_EXACT if is_exact else _MIXED_NEAR)
     # Few or huge groups are the cells of a discrete table, however pure their labels, unless they are of like size.
     is_varied = len(sizes) >= _MANY_GROUPS and np.median(sizes) <= _SMALL_GROUP
     starts = np.searchsorted(pairs, np.arange(1, classes) * len(sizes))
@@ -138,6 +138,9 @@ def _surplus(codes: list[np.ndarray], rows: _Rows, is_exact: bool) -> np.ndarray
         # Oversampled among few distinct rows: other labels do share its values, but it has no single rows.
         multiplied = (own == 1).sum() < 0.05 * distinct and (sizes[held] - own).sum() < (len(groups) - own.sum()) / 2
         enough = max(_LEAST_GROUPS, _LEAST_SHARE * distinct * rows.shares[label], (own > 1).sum() / 2)
+        # Of many unlikely ties a few still happen, and all within a class if the columns settle the label.
+        unlikely = chance[held][chance[held] * rows.class_rows[label] < _UNEXPLAINED]
+        enough += float(rows.shares[label] * -np.expm1(-unlikely * rows.class_rows.sum()).sum())
         if distinct >= _LEAST_DISTINCT and copied.sum() >= enough and (labels_agree or (multiplied and is_exact)):
             low, median, high = np.quantile(own[copied], [0.1, 0.5, 0.9])
             if (labels_agree and is_varied) or high <= 2.5 * low + 3 * np.sqrt(median):
@@ -155,7 +158,7 @@ def _underived(codes: list[np.ndarray]) -> list[np.ndarray]:
             if finer.max() == groups.max():
                 continue
             counts = np.bincount(column)
-            groups, ties = finer, ties * (counts @ (counts - 1)) / (rows * (rows - 1))
+            groups, ties = finer, ties * float(counts @ (counts - 1)) / (rows * (rows - 1))
         kept.append(column)
     return kept
 

@@ -132,3 +132,17 @@ def test_a_score_made_from_discrete_columns_shows_no_copies(seed, whole_rows):
     rows["score"] = rows @ np.sqrt([2, 3, 5, 7])
     assert find_copies(dict(rows.items()), labels, np.bincount(labels), np.ones(2), whole_rows=whole_rows) is None
     assert copies(pd.concat([rows.assign(y=labels, more=np.random.default_rng(seed).random(6000))] * 2))
+
+
+@seeds
+@pytest.mark.parametrize(("classes", "levels"), [(5, 12), (5, 16), (20, 9), (20, 12)])
+def test_chance_ties_within_classes_that_the_columns_settle_are_no_copies(seed, classes, levels):
+    rows = table(np.random.default_rng(seed), 8000, 5, levels)
+    assert copies(rows.assign(y=(rows.x0 + rows.x1 + 3 * rows.x2) % classes)) is None
+
+
+@seeds
+def test_a_class_that_prefers_some_of_a_few_cells_has_no_copies(seed):
+    random = np.random.default_rng(seed)
+    rows = table(random, 8000, 2, 8)
+    assert copies(rows.assign(y=(random.random(8000) < np.where(rows.x0 < 2, 0.9, 0.005)) * 1)) is None
