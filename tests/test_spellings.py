@@ -72,7 +72,7 @@ def draw(rows, random):
 def make_model():
     """Few values, so that many rows tie at each threshold."""
     random = np.random.default_rng(0)
-    inputs = [Input("amount", "number", "text", fill=0.25, notation=Notation(units=("$",)))]
+    inputs = [Input("amount", "number", "text", fill=0.25, notation=Notation(units=("$",), is_strict=True))]
     inputs.append(Input("flag", "number", "boolean", fill=0.0, notation=Notation(is_flag=True)))
     products = [(Ramp("amount", -1.0, 2000.0), Value("flag")), (Missing("amount"),), (Step("amount", 0.125, True),)]
     terms = [
