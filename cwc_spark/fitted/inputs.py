@@ -87,7 +87,8 @@ class Input:
         try:
             return each_value(cells, self.notation.number, np.float64) if typed is None else typed
         except (ValueError, TypeError) as error:
-            raise InputError(f"Column {self.column!r} {NOT_A_NUMBER} {str(error)[:80]!r}. {MEND_NUMBERS}") from None
+            advice = self.notation.advice or MEND_NUMBERS
+            raise InputError(f"Column {self.column!r} {NOT_A_NUMBER} {str(error)[:80]!r}. {advice}") from None
 
     def _seconds(self, cells: Any) -> np.ndarray:
         try:

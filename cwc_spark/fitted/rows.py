@@ -10,7 +10,7 @@ import numpy as np
 
 from cwc_spark.errors import InputError, each_checked, listed
 from cwc_spark.fitted.inputs import Batch, Input, filled
-from cwc_spark.values.columns import each_value, is_arrow, is_pandas
+from cwc_spark.values.columns import each_value, is_arrow, is_pandas, typed_numbers
 from cwc_spark.values.text import word_key
 from cwc_spark.values.vocabulary import Vocabulary, lost_zeros
 
@@ -87,7 +87,10 @@ class Rows:
 
         def decode(source: Input) -> tuple[Any, np.ndarray | None]:
             if source.stored != "vector":
-                return source.decode(self._scalars(source.column, source.vocabulary, paths.get(source.column, ())))
+                cells = self._scalars(source.column, source.vocabulary, paths.get(source.column, ()))
+                # A typed column would pass for one that is read already, though it lacks its %.
+                lacks_scale = source.notation.scales and typed_numbers(cells) is not None
+                return source.decode(_as_list(cells) if lacks_scale else cells)
             if source.column not in vectors:
                 entries = [
                     _entries(cell, source)
@@ -103,6 +106,7 @@ class Rows:
     def _typed_numbers(self, inputs: Sequence[Input]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The columns of dicts that need no reading, all at once: a request would spend its time in calls to NumPy."""
         plain = [each for each in inputs if each.kind == "number" and each.size is None and each.fill is not None]
+        plain = [source for source in plain if not source.notation.scales]
         cells = [row.get(source.column, ...) for source in plain for row in self.rows]
         if not cells or not _TYPED.issuperset(map(type, cells)):
             return {}

@@ -56,3 +56,11 @@ def test_spark_refuses_a_fraction_for_a_percentage(spark):
     for rows in (ROWS, ROWS.astype(str)):
         with pytest.raises(InputError, match="made on numbers in '%'"), plain_errors():
             model.transform(spark.createDataFrame(rows)).collect()
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, lambda rows: rows.to_dict("records")])
+def test_the_predictor_refuses_a_fraction_for_a_percentage(form):
+    model = calibrate(PERCENT, scoreCol="s")
+    for rows in (ROWS, ROWS.astype(str)):
+        with pytest.raises(InputError, match="made on numbers in '%'"):
+            model.predict(form(rows))
