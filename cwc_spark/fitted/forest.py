@@ -13,7 +13,7 @@ import numpy as np
 from cwc_spark.fitted.arrays import UNIT, unpack
 from cwc_spark.fitted.factors import Missing, OneOf, Value
 from cwc_spark.fitted.inputs import Batch, SqlBatch
-from cwc_spark.fitted.terms import add_sql, pairwise
+from cwc_spark.fitted.terms import added_sql
 from cwc_spark.values.numbers import double, steps_sql
 
 Column = Value | Missing | OneOf
@@ -148,7 +148,7 @@ class Forest:
             )
 
         def total(parts: Sequence[str]) -> str:
-            return pairwise(parts or ["0"], str, add_sql)
+            return added_sql(parts or ["0"])
 
         sums, together = [], max(1, _SPLITS_SET_ASIDE // width)
         for end, count in zip(np.cumsum(self.tree_counts).tolist(), self.tree_counts, strict=True):

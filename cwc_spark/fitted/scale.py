@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cwc_spark.fitted.terms import pairwise
+from cwc_spark.fitted.terms import added_sql
 from cwc_spark.fitted.weighted import sigmoid
 from cwc_spark.stats import sets
 from cwc_spark.values.numbers import double
@@ -83,11 +83,6 @@ def _log_odds(logits: np.ndarray) -> np.ndarray:
     others = np.subtract(rest + 1, odds, out=odds)
     np.copyto(others, rest, where=is_top)
     return np.subtract(scores, np.log(others, out=others), out=scores)
-
-
-def added_sql(parts: list[str], operator: str = "+") -> str:
-    """As a balanced tree, which any parser can follow."""
-    return pairwise(parts, str, lambda left, right: f"({left} {operator} {right})")
 
 
 def log_odds_stages(logits: list[str], top: str) -> tuple[list[dict[str, str]], list[str], list[str]]:

@@ -151,8 +151,8 @@ class Slots:
             f"CASE WHEN INSTR({text}, {batch.literal(f' {phrase} ')}) > 0 THEN {double(weight)} ELSE 0 END"
             for phrase, weight in zip(self.names, self.weights, strict=True)
         ]
-        parts = (pairwise(part, str, add_sql) for part in pairwise_parts(found, _BRANCHES))
-        return pairwise(list(map(batch.set_aside or str, parts)), str, add_sql)
+        parts = (added_sql(part) for part in pairwise_parts(found, _BRANCHES))
+        return added_sql(list(map(batch.set_aside or str, parts)))
 
     def describe(self) -> list[str]:
         if self.are_words:
@@ -172,8 +172,8 @@ def pairwise(terms: Sequence[Any], value: Callable[[Any], Addend], add: Callable
     return add(pairwise(terms[:half], value, add), pairwise(terms[half:], value, add))
 
 
-def add_sql(left: str, right: str) -> str:
-    return f"({left} + {right})"
+def added_sql(parts: Sequence[str], operator: str = "+") -> str:
+    return pairwise(parts, str, lambda left, right: f"({left} {operator} {right})")
 
 
 def pairwise_parts(terms: Sequence[Any], most: int) -> list[Sequence[Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 from cwc_spark.fitted.derived import Derived, derive, derive_sql, needed
 from cwc_spark.fitted.inputs import Batch, Input, SqlBatch
 from cwc_spark.fitted.stacked import StackedTerms, stacked_derived
-from cwc_spark.fitted.terms import Product, Term, add_sql, pairwise, pairwise_parts, select, sparse_entries
+from cwc_spark.fitted.terms import Product, Term, added_sql, pairwise, pairwise_parts, select, sparse_entries
 from cwc_spark.values.numbers import double
 
 # exp() of more overflows, which some engines report as an error.
@@ -66,12 +66,12 @@ class WeightedTerms:
         batch = derive_sql(batch, self.derived)
 
         def total(terms: Sequence[Term]) -> str:
-            return pairwise(terms, lambda term: term.sql(batch), add_sql)
+            return added_sql([term.sql(batch) for term in terms])
 
         if batch.set_aside is None:
             return f"{total(self.terms)} + {double(self.intercept)}"
         parts = [batch.set_aside(total(part)) for part in pairwise_parts(self.terms, _TERMS_SET_ASIDE)]
-        return f"{pairwise(parts, str, add_sql)} + {double(self.intercept)}"
+        return f"{added_sql(parts)} + {double(self.intercept)}"
 
     @property
     def sql_size(self) -> float:
