@@ -13,6 +13,7 @@ import numpy as np
 from cwc_spark.fitted.arrays import UNIT, unpack
 from cwc_spark.fitted.forest import Forest
 from cwc_spark.fitted.inputs import Batch, Input, SqlBatch
+from cwc_spark.fitted.network import Network
 from cwc_spark.values.calendar import DAY
 from cwc_spark.values.numbers import double, steps_sql
 
@@ -146,7 +147,7 @@ def key_places(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.where(keys.take(places, mode="clip") == wanted, places, len(keys)) if len(keys) else places
 
 
-Derived = Cycle | Distance | Scaled | Rates | Forest
+Derived = Cycle | Distance | Scaled | Rates | Forest | Network
 
 
 @lru_cache(4096)

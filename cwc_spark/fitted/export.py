@@ -16,13 +16,13 @@ from cwc_spark.fitted.desk import desk_sql, row_key
 from cwc_spark.fitted.export_stages import Stage, cell_sql, column_sql, identifier, literal, margin_stages
 from cwc_spark.fitted.model import ModelSpec
 from cwc_spark.fitted.output import DIALECTS, answer_columns, check_free_names, label_sql
-from cwc_spark.fitted.scale import added_sql, log_odds_stages
-from cwc_spark.fitted.terms import pairwise
+from cwc_spark.fitted.scale import log_odds_stages
+from cwc_spark.fitted.terms import added_sql, pairwise
 from cwc_spark.stats.sets import ONLY_0, ONLY_1, answer_sql
 from cwc_spark.values.keys import key_sql, printed_sql
 from cwc_spark.values.numbers import double
 
-_PLAIN_WORDS = re.compile(r"cwc_part_|CASE|WHEN|THEN|ELSE|END|[-+<>()0-9 ]+")
+_PLAIN_WORDS = re.compile(r"cwc_part_|CASE|WHEN|THEN|ELSE|END|[-+*<>()0-9 ]+")
 _ANSWERS = {"cwc_answer", "cwc_in_0"}  # the stage with one of these reads the thresholds
 # These have no SELECT * EXCEPT to hide working columns, so each stage is a lateral subquery instead.
 _LATERAL = ("spark", "postgres", "trino")
@@ -79,7 +79,7 @@ def to_sql(spec: ModelSpec, dialect: str, table: str, keep: Sequence[str] | None
 
 
 def _without_plain_sql(stages: list[Stage]) -> tuple[list[Stage], Callable[[str], str]]:
-    """Trees and tables of whole numbers read the same in every dialect, and would take minutes to translate."""
+    """Trees, tables and sums of whole numbers read the same in every dialect, and would take minutes to translate."""
     marker = f"cwc_{uuid.uuid4().hex}_"
     plain = {name: sql for stage in stages for name, sql in stage.items() if not _PLAIN_WORDS.sub("", sql)}
     marked = [{name: marker + name if name in plain else sql for name, sql in stage.items()} for stage in stages]

@@ -14,6 +14,7 @@ from cwc_spark.fitted.arrays import UNIT
 from cwc_spark.fitted.derived import derive, with_values
 from cwc_spark.fitted.forest import Forest
 from cwc_spark.fitted.inputs import Batch, Entries, Input
+from cwc_spark.fitted.network import Network
 from cwc_spark.fitted.terms import Product, spans
 from cwc_spark.fitted.weighted import ClassTerms, WeightedTerms
 
@@ -36,7 +37,8 @@ class Explainer:
     def __init__(self, scorer: WeightedTerms | ClassTerms) -> None:
         self.scorer, self.typical = scorer, derive(typical_row(scorer.inputs), scorer.derived)
         self._forests = [each for each in scorer.derived if isinstance(each, Forest)]
-        self._plain = [each for each in scorer.derived if not isinstance(each, Forest)]
+        self._networks = [each for each in scorer.derived if isinstance(each, Network)]
+        self._plain = [each for each in scorer.derived if not isinstance(each, Forest | Network)]
         self._owners: dict[str, Owners] = {source.name: (place,) for place, source in enumerate(scorer.inputs)}
         for each in self._plain:
             self._owners |= dict.fromkeys(
@@ -55,6 +57,7 @@ class Explainer:
         held = len(self.scorer.inputs) + sum(
             len(forest.outputs) * len(owners) for forest, (owners, _) in zip(self._forests, self._tables, strict=True)
         )
+        held += sum(network.neurons for network in self._networks)
         step = max(64, _CELLS_AT_ONCE // max(held, 1))
         parts = [self._explain(batch.take(slice(at, at + step))) for at in range(0, max(batch.size, 1), step)]
         return np.concatenate([margins for margins, _ in parts], axis=-1), np.hstack([effects for _, effects in parts])
@@ -71,6 +74,7 @@ class Explainer:
         margins = self.scorer.margins(batch)
         labels = margins.argmax(axis=0) if margins.ndim == 2 else 0
         effects = defaultdict[Owners, np.ndarray](lambda: np.zeros(batch.size))
+        on_networks = {name: np.zeros(batch.size) for network in self._networks for name in network.outputs}
         for term, span in spans(self.scorer.terms):
             weights = self._weights[:, span]
             if not isinstance(term, Product):
@@ -79,6 +83,8 @@ class Explainer:
                     rows, weights[np.broadcast_to(labels, batch.size)[rows], columns] * values, batch.size
                 )
                 effects[self._owners[term.input]] += own - weights[:, usual.columns].sum(axis=1)[labels]
+            elif term.inputs[0] in on_networks:
+                on_networks[term.inputs[0]] += weights[labels, 0]
             elif term.inputs[0] in of_trees:
                 for owner, effect in zip(*of_trees[term.inputs[0]], strict=True):
                     effects[owner] += effect * weights[labels, 0]
@@ -87,6 +93,10 @@ class Explainer:
                     term.inputs, self._factor_effects(term, batch, weights[labels, 0]), strict=True
                 ):
                     effects[self._owners[name]] += effect
+        for network in self._networks:
+            by_column = network.effects(batch, self.typical, np.array([on_networks[name] for name in network.outputs]))
+            for column, effect in zip(network.columns, by_column, strict=True):
+                effects[self._owners[column.input]] += effect
         return margins, self._by_input(effects, batch)
 
     def _factor_effects(self, term: Product, batch: Batch, weight: np.ndarray) -> list[np.ndarray]:

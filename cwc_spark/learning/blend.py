@@ -8,7 +8,6 @@ from scipy.optimize import minimize
 
 from cwc_spark.fitted.derived import Derived, derive
 from cwc_spark.fitted.factors import Value
-from cwc_spark.fitted.forest import Forest
 from cwc_spark.fitted.inputs import Batch, Input
 from cwc_spark.fitted.terms import Product, Term, spans
 from cwc_spark.learning.loss import losses_and_residuals, shifted
@@ -25,10 +24,10 @@ class Member:
     derived: Sequence[Derived] = ()
 
     @classmethod
-    def of_trees(cls, forest: Forest, outputs: Sequence[str], reads: Sequence[Derived]) -> "Member":
+    def of_outputs(cls, maker: Derived, outputs: Sequence[str], reads: Sequence[Derived]) -> "Member":
         """An output for each margin."""
         weights = np.eye(len(outputs)) if len(outputs) > 1 else np.ones(1)
-        return cls([Product((Value(name),)) for name in outputs], Fit(weights, 0 * weights[0]), [*reads, forest])
+        return cls([Product((Value(name),)) for name in outputs], Fit(weights, 0 * weights[0]), [*reads, maker])
 
     def margins(self, batch: Batch) -> np.ndarray:
         return self.fit.margins(derive(batch, self.derived), self.terms)
@@ -60,6 +59,9 @@ class Weighing:
 
     def whole(self, members: Sequence[Member], fit: Fit) -> Member:
         """One sum of terms, from the weights that `fit` gives this regression's columns."""
+        if fit.weights.ndim == 2:
+            # The L1 penalty takes a rare class's own margin from it, so the mix keeps half of the say.
+            fit = Fit((fit.weights + self.start.weights) / 2, (fit.intercept + self.start.intercept) / 2)
         parts, intercept = [], fit.intercept
         for place, member in enumerate(members):
             if fit.weights.ndim == 1:

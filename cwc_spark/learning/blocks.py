@@ -63,6 +63,6 @@ def _members(columns: TreeColumns, groups: list[list[Tree]], margins: int) -> li
         return []
     forest = columns.forest(groups, "trees")
     return [
-        Member.of_trees(forest, forest.outputs[at : at + margins], columns.derived)
+        Member.of_outputs(forest, forest.outputs[at : at + margins], columns.derived)
         for at in range(0, len(groups), margins)
     ]

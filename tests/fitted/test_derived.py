@@ -1,4 +1,4 @@
-"""Trees, rates, dates and words give the same margins everywhere, and reasons add up to them."""
+"""Trees, networks, rates, dates and words give the same margins everywhere, and reasons add up to them."""
 
 import json
 from datetime import date, datetime, timezone
@@ -12,8 +12,11 @@ from scipy.special import expit
 
 from cwc_spark import ConfidenceModel, InputError, Predictor
 from cwc_spark.fitted import export_stages
+from cwc_spark.fitted.classes import Classes
 from cwc_spark.fitted.export import to_sql
+from cwc_spark.fitted.in_memory import calibrate_margins
 from cwc_spark.fitted.model_file import from_json, identified, to_json
+from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.reasons import Explainer, largest
 from cwc_spark.fitted.rows import Rows
 from cwc_spark.report.description import described
@@ -23,34 +26,47 @@ from tests.fitted.every_term import every_term_model
 from tests.learning.tables import boosted_scorer, tickets
 from tests.support import local_model, two_normals
 
-ROWS, LABELS = tickets(400, 1)
+ROWS = tickets(400, 1)[0]
 ROWS.loc[:9, ["shop", "note", "paid"]] = ["new", None, None]
 ROWS.loc[10:19, "paid"] = "2021-10-31 02:30:00"
 ROWS.loc[20:29, "paid"] = "2021-06-30T20:15:00.5-05:30"
 ROWS.loc[30:39, "opened"] = "9999-12-31"
 ROWS = ROWS.assign(n=range(len(ROWS)))
+two_classes = pytest.mark.parametrize("spec", [2], indirect=True)
 
 
 def batch_of(scorer, rows):
     return Rows(rows).batch(scorer.inputs, {})
 
 
-@pytest.fixture(scope="module")
-def spec():
-    scorer = boosted_scorer()
-    assert {each.kind for each in scorer.derived} == {"cycle", "distance", "scaled", "rates", "forest"}
+@pytest.fixture(scope="module", params=[2, 3])
+def spec(request):
+    scorer, many = boosted_scorer(request.param), request.param > 2
+    assert {each.kind for each in scorer.derived} == {
+        "cycle",
+        "distance",
+        "scaled",
+        "rates",
+        "forest",
+        *["network"] * many,
+    }
     assert ("shop", "city") in [each.inputs for each in scorer.derived] and scorer.terms[-1].are_words
-    rows = pd.DataFrame({"s": scorer.margins(batch_of(scorer, ROWS)), "y": LABELS})
-    return from_json(to_json(identified(local_model(rows, scorer))), "a test")
+    margins, classes = scorer.margins(batch_of(scorer, ROWS)), Classes(tuple(range(request.param)), "int")
+    labels = tickets(len(ROWS), 1, request.param)[1]
+    return from_json(
+        to_json(identified(calibrate_margins(margins, labels, None, scorer, classes, Options("y")))), "a test"
+    )
 
 
 def check(spec, rows):
     """The thresholds are margins of these very rows, so a last bit would show."""
     expected, rows = Predictor(spec).predict(ROWS), sorted(rows, key=lambda row: row[0])
-    assert [row[1] for row in rows] == pytest.approx(expected.eta.tolist(), rel=1e-13)
+    eta = np.array([row[1] for row in rows])
+    assert eta == pytest.approx(np.stack(expected.eta), rel=1e-8 if spec.classes.many else 1e-13)
     assert [json.loads(row[2]) if isinstance(row[2], str) else row[2] for row in rows] == expected.label_set.tolist()
 
 
+@two_classes
 def test_one_row_at_a_time_gives_the_same_doubles(spec):
     predictor = Predictor(spec)
     assert [predictor.predict(row)["eta"] for row in ROWS[:60].to_dict("records")] == predictor.predict(ROWS).eta[
@@ -150,6 +166,7 @@ def test_a_column_that_is_typical_has_no_effect():
 
 
 @pytest.mark.portable
+@two_classes
 def test_spark_and_the_predictor_give_the_same_reasons(spec, spark):
     rows, model = (
         ROWS[:80].assign(size=ROWS["size"][:80] * 10.0 ** (np.arange(80) % 20 - 8)),

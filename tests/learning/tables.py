@@ -1,6 +1,7 @@
 """Tables in memory as samples, and a boosted model with every kind of derived number."""
 
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from scipy.special import expit
 
 from cwc_spark.fitted.derived import derive
 from cwc_spark.fitted.inputs import Batch, Input
+from cwc_spark.learning import network
 from cwc_spark.learning.blend import Weighing
 from cwc_spark.learning.boosting import boost
 from cwc_spark.learning.moments import Fit
@@ -60,7 +62,9 @@ def tickets(rows, seed=0, classes=2):
 @cache
 def boosted_scorer(classes=2):
     training = sample(*tickets(4000, 0, classes), KINDS, "Europe/Oslo")
-    members = boost(training, 0, [5, 5, 3])[0]
+    rounds = {"deep trees": 5} | ({"shallow trees": 5, "random trees": 3} if classes == 2 else {"network": 1})
+    with patch.object(network, "_NEURONS", (12, 8)):
+        members = list(boost(training, 0, rounds)[0].values())
     weighing = Weighing([member.margins(training.batch) for member in members], training, 0.3)
     whole = weighing.whole(members, Fit(weighing.start.weights + 0.1 * (classes == 2), weighing.start.intercept))
     return whole.fit.scorer(derive(training.batch, whole.derived), whole.terms)

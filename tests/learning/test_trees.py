@@ -9,7 +9,7 @@ from cwc_spark.fitted.arrays import UNIT
 from cwc_spark.fitted.inputs import Batch
 from cwc_spark.fitted.options import Options
 from cwc_spark.learning.blocks import boost_in_blocks
-from cwc_spark.learning.boosting import cross_fit
+from cwc_spark.learning.boosting import _worth_keeping, cross_fit
 from cwc_spark.learning.candidates import linear_terms
 from cwc_spark.learning.lasso import Lasso
 from cwc_spark.learning.moments import Penalty
@@ -132,3 +132,19 @@ def test_wild_values_leave_the_line_alone(wild):
     margins = choice.start.margins(Batch.decode([rows.batch.inputs["age"]], [pd.Series([30, 50])], 2), choice.terms)
     assert margins == pytest.approx([-2, 2], abs=0.4)
     assert sample({"amount": random.lognormal(0, 2, 3000)}, labels).batch.inputs["amount"].usual_range is None
+
+
+def test_a_network_finds_slanted_borders():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(4000, 8))
+    turned = x @ np.linalg.qr(random.normal(size=(8, 8)))[0]
+    labels = (turned[:, 0] > 0) * 1 + (turned[:, 1] * turned[:, 2] > 0)
+    search = Search(sample(x, labels), Options("y"), Judge((), np.full(3, 1 / 3)))
+    weighing, rounds = cross_fit(search)
+    assert next(iter(rounds)) == "network" and weighing.shares.argmax() == 2
+    assert (weighing.mixed.argmax(axis=0) == weighing.sample.labels).mean() > 0.88
+
+
+def test_members_are_left_out_while_together_they_gain_next_to_nothing():
+    gains = {"a": 0.1, "b": 0.0005, "c": 0.0007}
+    assert _worth_keeping(list(gains), lambda kept: 1 - sum(map(gains.get, kept))) == ["a", "c"]

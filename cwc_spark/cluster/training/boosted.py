@@ -37,7 +37,7 @@ def fit_across_folds(search: Search, drawn: Pilot) -> Estimate | None:
         return None
     (weighing, rounds), pilot, choice = found, search.pilot, search.choice()
     short = pilot_fit(choice, pilot, search.options, tolerance(pilot.rows, True, search.options), roughly=True)[0]
-    members = [Member(choice.terms, short), *boost(pilot, search.options.seed, rounds)[0]]
+    members = [Member(choice.terms, short), *boost(pilot, search.options.seed, rounds)[0].values()]
     return _weighed(members, weighing, pilot.batch, drawn.training, pilot.rows, search.options)
 
 
