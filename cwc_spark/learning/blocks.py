@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from joblib import cpu_count
@@ -14,7 +15,8 @@ from cwc_spark.learning.trees import Tree, TreeColumns, grow, objective
 
 log = logging.getLogger(__name__)
 _TREES = {"num_leaves": 64, "max_depth": 16, "feature_fraction": 0.7, "lambda_l2": 10}
-_FIRST_TREES, _LATER_TREES, _MOST_TREES, _TESTS = 1000, 200, 4000, 2500
+_FIRST_TREES, _LATER_TREES, _MOST_LEAVES, _TESTS = 1000, 200, 256_000, 2500
+_TRIAL_ROWS, _WORTH_LEAVES = 400_000, 0.003
 _FLAT = 0.001  # of the loss, gained from one more block
 
 
@@ -24,7 +26,7 @@ def boost_in_blocks(
     """The smooth part and each block; and the learning curve, as rows by class and the loss on `held_out`."""
     block = draw(0)
     smooth, shift = Smooth(block), held_out.prior - block.prior
-    settings = _TREES | objective(block.classes) | {"num_threads": cpu_count()}
+    settings: dict[str, Any] = _TREES | objective(block.classes) | {"num_threads": cpu_count()}
     # More rows measure each step better, so it can be longer.
     settings["learning_rate"] = float(np.clip(0.1 * (len(block) / 200_000) ** 0.25, 0.07, 0.15))
     if block.classes > 2:
@@ -47,15 +49,27 @@ def boost_in_blocks(
         if not number:
             columns = TreeColumns(block, start, _TESTS)
         additive = shifted(smooth.margins(held_out.batch), shift)
-        rounds = min(_LATER_TREES if number else _FIRST_TREES, _MOST_TREES - sum(map(len, groups))) // min(margins, 8)
+        room = _MOST_LEAVES // settings["num_leaves"] - sum(map(len, groups))
+        rounds = min(_LATER_TREES if number else _FIRST_TREES, room) // min(margins, 8)
         if columns.columns and rounds > 0:
             rows, checked = columns.dataset(block, start, True), columns.dataset(held_out, additive + of_trees, False)
-            groups += grow(settings | {"seed": (seed + number) % 2**30}, rows, rounds, checked, patience=20)
-            of_trees = of_trees + of_groups(groups[-margins:], held_out, False)
+            trials, recipes = [], [settings] if number else _recipes(settings, block)
+            for recipe in recipes:
+                trees = grow(recipe | {"seed": (seed + number) % 2**30}, rows, rounds, checked, patience=20)
+                trials.append((recipe, trees, of_trees + of_groups(trees, held_out, False)))
+            losses = [held_out.losses(additive + own).mean() for _, _, own in trials]
+            settings, trees, of_trees = trials[-1 if losses[-1] < (1 - _WORTH_LEAVES) * losses[0] else 0]
+            groups += trees
         curve.append((block.rows + (curve[-1][0] if curve else 0), float(held_out.losses(additive + of_trees).mean())))
         if number and not to_the_end and curve[-1][1] > (1 - _FLAT) * curve[-2][1]:
             break
     return [Member(smooth.terms, smooth.fit.moved(shift), smooth.derived), *_members(columns, groups, margins)], curve
+
+
+def _recipes(settings: dict[str, Any], block: Sample) -> list[dict[str, Any]]:
+    """Larger trees find deeper interactions, and are slower to score. They are tried where a second run is cheap."""
+    larger = settings | {"num_leaves": 256, "learning_rate": 0.7 * settings["learning_rate"]}
+    return [settings, larger] if block.classes == 2 and len(block) <= _TRIAL_ROWS else [settings]
 
 
 def _members(columns: TreeColumns, groups: list[list[Tree]], margins: int) -> list[Member]:
