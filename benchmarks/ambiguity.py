@@ -90,8 +90,9 @@ def one_split(spark: SparkSession, rows: pd.DataFrame, rivals: list[Rival], seed
     is_test = np.random.default_rng(seed).random(len(rows)) < 0.2
     rows[~is_test].to_parquet(path, index=False)
     rest, x, y = spark.read.parquet(str(path)), rows.drop(columns=["y", "id"]), rows.y.to_numpy()
-    # electricity's rivals gain much from its date, which a fit leaves out unless it is named.
-    settings = {"labelCol": "y", "idCol": "id", "seed": seed, "inputCols": list(x) if "date" in x else None}
+    # Rivals gain much from electricity's date and hotel's year, which a fit leaves out unless they are named.
+    named = list(x) if {"date", "arrival_date_year"} & set(x) else None
+    settings = {"labelCol": "y", "idCol": "id", "seed": seed, "inputCols": named}
     model = ConfidenceClassifier(**settings, calibrationFraction=0.25).fit(rest)
     answers, table, record = model.predict(rows[is_test]), Table(rest), model.spec.training
     covered = pd.Series([label in labels for label, labels in zip(y[is_test], answers.label_set, strict=True)])
