@@ -4,7 +4,7 @@ Each has `inputs` and `outputs`, which are names; `values` by [output, row]; and
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -18,6 +18,7 @@ from cwc_spark.values.calendar import DAY
 from cwc_spark.values.numbers import double, steps_sql
 
 Part = Literal["hour", "weekday", "month"]
+Ranges = dict[str, tuple[int, int]]  # of the numbers whose whole values serve as levels: the least and the most
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class Rates:
     keys: str  # packed, rising; as `level_keys` gives them
     table: str  # packed units by [output, key]; a last column of zeros serves every other key
     kind: Literal["rates"] = "rates"
+    ranges: Ranges = field(default_factory=dict)
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -121,21 +123,30 @@ class Rates:
 
     def values(self, batch: Batch) -> Sequence[np.ndarray]:
         keys, table = self._arrays
-        return list(table.take(key_places(keys, level_keys(batch, self.inputs)), axis=1) * UNIT)
+        return list(table.take(key_places(keys, level_keys(batch, self.inputs, self.ranges)), axis=1) * UNIT)
 
     def sql(self, batch: SqlBatch) -> list[str]:
         key, (keys, table) = "CAST(0 AS BIGINT)", self._arrays
         for name in self.inputs:
-            key = f"({key}) * {len(batch.inputs[name].levels) + 1} + {batch.code(name)}"
+            if name in self.ranges:
+                low, high = self.ranges[name]
+                whole = f"CAST(FLOOR(LEAST(GREATEST({batch.values[name]}, {low}), {high})) AS BIGINT)"
+                key = f"({key}) * {high - low + 1} + ({whole} - ({low}))"
+            else:
+                key = f"({key}) * {len(batch.inputs[name].levels) + 1} + {batch.code(name)}"
         starts = np.unique(np.concatenate([[-1], keys, keys + 1]))
         key, by_start = batch.staged(key), table[:, key_places(keys, starts)].tolist()
         return [f"{batch.staged(steps_sql(key, starts.tolist(), values))} * {double(UNIT)}" for values in by_start]
 
 
-def level_keys(batch: Batch, names: Sequence[str]) -> np.ndarray:
+def level_keys(batch: Batch, names: Sequence[str], ranges: Ranges) -> np.ndarray:
     keys = np.zeros(batch.size, np.int64)
     for name in names:
-        keys = keys * (len(batch.inputs[name].levels) + 1) + batch.values[name]
+        if name in ranges:
+            low, high = ranges[name]
+            keys = keys * (high - low + 1) + (np.floor(batch.values[name].clip(low, high)).astype(np.int64) - low)
+        else:
+            keys = keys * (len(batch.inputs[name].levels) + 1) + batch.values[name]
     return keys
 
 

@@ -5,12 +5,13 @@ from itertools import combinations
 import numpy as np
 
 from cwc_spark.fitted.arrays import UNIT, in_units, pack
-from cwc_spark.fitted.derived import Rates, key_places, level_keys
+from cwc_spark.fitted.derived import Ranges, Rates, key_places, level_keys
 from cwc_spark.fitted.inputs import Batch
 from cwc_spark.learning.sample import Sample
 
 FEW_LEVELS, _CLASSES_WITH_RATES = 10, 12
 _PAIRED_CATEGORIES, _MOST_PAIRS, _MOST_KEYS, _LEAST_PAIR_ROWS = 12, 12, 20_000, 3
+_PAIRED_NUMBERS, _FEWEST_STEPS, _MOST_STEPS = 5, 6, 60
 _CLEAR, _SCREENING_ROWS = 4.0, 200_000
 
 
@@ -25,9 +26,9 @@ def prior_rows(codes: np.ndarray, sample: Sample) -> float:
 class Counted:
     """The rows of each fold and class, for each level of one category or of two together."""
 
-    def __init__(self, names: tuple[str, ...], sample: Sample) -> None:
-        self.names, self.classes = names, sample.classes
-        keys, rows = np.unique(level_keys(sample.batch, names), return_counts=True)
+    def __init__(self, names: tuple[str, ...], sample: Sample, ranges: Ranges) -> None:
+        self.names, self.ranges = names, {name: ranges[name] for name in names if name in ranges}
+        keys, rows = np.unique(level_keys(sample.batch, names, ranges), return_counts=True)
         if len(names) == 1:
             self.keys = np.arange(len(sample.batch.inputs[names[0]].levels) + 1)
         else:
@@ -45,7 +46,7 @@ class Counted:
         self.counts[..., -1] = 0  # too rare to list
 
     def _places(self, batch: Batch) -> np.ndarray:
-        return key_places(self.keys, level_keys(batch, self.names))
+        return key_places(self.keys, level_keys(batch, self.names, self.ranges))
 
     def _table(self, counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
         hits, rows, shares = counts[:-1], counts[-1], self.shares[self.rated, None]
@@ -55,7 +56,9 @@ class Counted:
     def rates(self) -> Rates:
         name = " with ".join(self.names)
         outputs = (*(f"<rate {label} of {name}>" for label in self.rated), f"<count of {name}>")
-        return Rates(self.names, outputs, pack(self.keys), pack(self._table(self.counts.sum(axis=1))))
+        return Rates(
+            self.names, outputs, pack(self.keys), pack(self._table(self.counts.sum(axis=1))), ranges=self.ranges
+        )
 
     def out_of_fold(self, sample: Sample) -> np.ndarray:
         """By [output, row]."""
@@ -69,18 +72,37 @@ def _sizes(batch: Batch) -> dict[str, int]:
     return {name: len(source.levels) for name, source in batch.inputs.items() if source.kind == "category"}
 
 
+def _ranges(batch: Batch) -> Ranges:
+    """Of the numbers that count in steps, as a month or an hour does: the few that are most evenly spread."""
+    found = {}
+    for name in (name for name, source in batch.inputs.items() if source.kind == "number"):
+        numbers = batch.values[name][:_SCREENING_ROWS]
+        low, high = numbers.min(), numbers.max()
+        if _FEWEST_STEPS <= high - low <= _MOST_STEPS and abs(low) < 2**31 and not (numbers % 1).any():
+            found[name] = (int(low), int(high)), np.bincount((numbers - low).astype(int)).max()
+    return {name: found[name][0] for name in sorted(found, key=lambda name: found[name][1])[:_PAIRED_NUMBERS]}
+
+
 def count_categories(sample: Sample, residuals: np.ndarray) -> list[Counted]:
-    singles = [(name,) for name, size in _sizes(sample.batch).items() if size > FEW_LEVELS]
-    return [Counted(names, sample) for names in (*singles, *telling_pairs(sample, residuals))]
+    singles, ranges = (
+        [(name,) for name, size in _sizes(sample.batch).items() if size > FEW_LEVELS],
+        _ranges(sample.batch),
+    )
+    return [Counted(names, sample, ranges) for names in (*singles, *telling_pairs(sample, residuals, ranges))]
 
 
-def telling_pairs(sample: Sample, residuals: np.ndarray) -> list[tuple[str, str]]:
-    """The pairs of categories in which rows share what an additive model left as `residuals`."""
-    sizes = _sizes(sample.batch) if sample.classes <= _CLASSES_WITH_RATES else {}
-    largest = sorted(sizes, key=lambda name: -sizes[name])[:_PAIRED_CATEGORIES]
-    pairs = [pair for pair in combinations(largest, 2) if sizes[pair[0]] * sizes[pair[1]] > 3 * FEW_LEVELS]
+def telling_pairs(sample: Sample, residuals: np.ndarray, ranges: Ranges) -> list[tuple[str, str]]:
+    """The pairs of categories, or of whole numbers, in which rows share what an additive model left as `residuals`."""
+    if sample.classes > _CLASSES_WITH_RATES:
+        return []
+    sizes = dict(sorted(_sizes(sample.batch).items(), key=lambda item: -item[1])[:_PAIRED_CATEGORIES])
     some = sample.batch.take(slice(0, _SCREENING_ROWS))
-    scores = {pair: _agreement(level_keys(some, pair), np.atleast_2d(residuals)[:, : some.size]) for pair in pairs}
+    residuals = np.atleast_2d(residuals)[:, : some.size]
+    for name, (low, high) in ranges.items():  # a number's own bends would otherwise show in its every pair
+        sizes[name], steps = high - low + 1, level_keys(some, [name], ranges)
+        residuals = np.array([own - (np.bincount(steps, own) / np.bincount(steps).clip(1))[steps] for own in residuals])
+    pairs = [pair for pair in combinations(sizes, 2) if sizes[pair[0]] * sizes[pair[1]] > 3 * FEW_LEVELS]
+    scores = {pair: _agreement(level_keys(some, pair, ranges), residuals) for pair in pairs}
     best = sorted((pair for pair in pairs if scores[pair] > _CLEAR), key=lambda pair: -scores[pair])
     return best[:_MOST_PAIRS]
 

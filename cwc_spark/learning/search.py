@@ -173,7 +173,7 @@ class Search:
             return False
         fold, path = self.folds[0], self._plain[0]
         margins = fold.margins(path.terms, path.fits[path.best], fold.tuning)
-        return bool(telling_pairs(fold.tuning, losses_and_residuals(margins, fold.tuning.labels)[1]))
+        return bool(telling_pairs(fold.tuning, losses_and_residuals(margins, fold.tuning.labels)[1], {}))
 
     def add_rules(self) -> None:
         self._follow(

@@ -51,6 +51,7 @@ def spec(request):
         *["network"] * many,
     }
     assert ("shop", "city") in [each.inputs for each in scorer.derived] and scorer.terms[-1].are_words
+    assert any(each.kind == "rates" and each.ranges for each in scorer.derived)
     margins, classes = scorer.margins(batch_of(scorer, ROWS)), Classes(tuple(range(request.param)), "int")
     labels = tickets(len(ROWS), 1, request.param)[1]
     return from_json(

@@ -10,9 +10,10 @@ from scipy.special import expit
 from cwc_spark.fitted.derived import derive
 from cwc_spark.fitted.inputs import Batch, Input
 from cwc_spark.learning import network
-from cwc_spark.learning.blend import Weighing
+from cwc_spark.learning.blend import Member, Weighing
 from cwc_spark.learning.boosting import boost
 from cwc_spark.learning.moments import Fit
+from cwc_spark.learning.rates import Counted
 from cwc_spark.learning.sample import Sample
 from cwc_spark.learning.times import with_time_features
 from cwc_spark.learning.vocabulary import learn_input
@@ -65,6 +66,8 @@ def boosted_scorer(classes=2):
     rounds = {"deep trees": 5} | ({"shallow trees": 5, "random trees": 3} if classes == 2 else {"network": 1})
     with patch.object(network, "_NEURONS", (12, 8)):
         members = list(boost(training, 0, rounds)[0].values())
+    paired = Counted(("city", "<hour of paid>"), training, {"<hour of paid>": (2, 20)}).rates()
+    members.append(Member.of_outputs(paired, paired.outputs[: np.size(training.prior)], []))
     weighing = Weighing([member.margins(training.batch) for member in members], training, 0.3)
     whole = weighing.whole(members, Fit(weighing.start.weights + 0.1 * (classes == 2), weighing.start.intercept))
     return whole.fit.scorer(derive(training.batch, whole.derived), whole.terms)

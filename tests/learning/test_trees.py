@@ -13,7 +13,7 @@ from cwc_spark.learning.boosting import _worth_keeping, cross_fit
 from cwc_spark.learning.candidates import linear_terms
 from cwc_spark.learning.lasso import Lasso
 from cwc_spark.learning.moments import Penalty
-from cwc_spark.learning.rates import Counted
+from cwc_spark.learning.rates import Counted, count_categories
 from cwc_spark.learning.search import Search
 from cwc_spark.learning.trees import REPEATABLE, TreeColumns, grow, objective
 from cwc_spark.learning.validation import Judge, is_flat
@@ -57,7 +57,7 @@ def test_the_same_trees_grow_on_any_number_of_threads():
 def test_a_rate_holds_nothing_of_the_rows_own_label():
     random = np.random.default_rng(0)
     rows = sample({"shop": random.integers(0, 2000, 20_000).astype(str).astype(object)}, random.random(20_000) < 0.3)
-    counted = Counted(("shop",), rows)
+    counted = Counted(("shop",), rows, {})
     assert abs(np.corrcoef(counted.out_of_fold(rows)[0], rows.labels)[0, 1]) < 0.03
     assert np.corrcoef(counted.rates().values(rows.batch)[0], rows.labels)[0, 1] > 0.2
 
@@ -70,6 +70,17 @@ def test_pairs_of_categories_are_found_where_each_alone_says_nothing():
     assert search.categories_interact()
     weighing = cross_fit(search)[0]
     assert weighing.sample.losses(weighing.mixed).mean() < 0.57  # 0.69 without them, and 0.46 at best
+
+
+def test_a_month_and_a_day_are_paired_though_they_are_numbers():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {name: random.integers(1, end, 20_000) for name, end in (("month", 13), ("day", 32), ("age", 50))}
+    )
+    margins = random.normal(size=(13, 32))[frame.month, frame.day] + 2 * np.sin(frame.age / 4)
+    rows = sample(frame, random.random(20_000) < expit(margins), dict.fromkeys(frame, "number"))
+    (counted,) = count_categories(rows, rows.labels.mean() - rows.labels)
+    assert counted.ranges == {"month": (1, 12), "day": (1, 31)}
 
 
 def test_each_block_lowers_the_loss_until_the_curve_is_flat():
