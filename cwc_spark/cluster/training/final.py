@@ -19,6 +19,7 @@ from cwc_spark.cluster.udfs import sum_batches
 from cwc_spark.errors import ConvergenceError
 from cwc_spark.fitted.derived import derive
 from cwc_spark.fitted.terms import Product, Term, select, sparse_entries
+from cwc_spark.learning.lasso import Lasso
 from cwc_spark.learning.moments import Fit, Moments, Penalty, add_moments, penalty_scales, sample_moments, scaled
 from cwc_spark.learning.sample import Sample
 
@@ -83,6 +84,13 @@ class FinalFit(ExitStack):
         included[pull.argmax()] = True  # MLlib needs one
         return included
 
+    def first_columns(self, penalty: Penalty, start: Fit, tolerance: float) -> np.ndarray:
+        """For MLlib's first run. On new rows many columns press at `start`, and few still do near the optimum."""
+        if self.held and self.held is not self.pilot:
+            near = Lasso(self.terms, self.held, self.learned).solve(penalty, start, 2 * tolerance, rough=True) or start
+            return start.used | self.screened(penalty, near, self.moments(near))
+        return self.screened(penalty, start, self.latest)
+
     def _vectors(self, included: np.ndarray) -> DataFrame:
         if self._cached and np.array_equal(self._cached[0], included):
             return self._cached[1]
@@ -128,14 +136,11 @@ class FinalFit(ExitStack):
     def solve(self, penalty: Penalty, start: Fit, included: np.ndarray, tolerance: float) -> Optimum:
         """MLlib stops without saying why, so convergence is tested here, on dropped columns too."""
         fit, total, violation = start, 0, np.inf
-        # MLlib stops on the relative change in loss, which goes with the square of the gradient.
-        precision = min(1e-6, max(tolerance**2 * 100, 1e-12))
-        if (
-            not self._is_guessed
-            and is_classic(self.training.every_row.sparkSession)
-            and self._violation(self.latest, penalty, start) <= tolerance
-        ):
-            precision = tolerance  # a warm start that is there already
+        # MLlib stops once the gradient, or the relative change in loss, is under this. The second can stop it too
+        # soon, which is found out cheaply only where the driver holds the rows.
+        is_warm = is_classic(self.training.every_row.sparkSession)
+        is_there = not self._is_guessed and self._violation(self.latest, penalty, start) <= tolerance
+        precision = tolerance if is_warm and (is_there or self.held) else min(1e-6, max(tolerance**2 * 100, 1e-12))
         for _ in range(_ATTEMPTS):
             fit, iterations = self.run(penalty, fit, included, precision)
             total += iterations

@@ -50,7 +50,9 @@ def fit_short(search: Search, drawn: Pilot, samples: Samples) -> Estimate:
             guide = replace(samples.fresh, weights=samples.fresh.weights * mix[samples.fresh.labels])
         with FinalFit(choice.terms, choice.learned, training, pilot, start, held, guide) as final:
             rows = final.latest.rows
-            included = final.screened(penalty_at(choice.strength, rows, options), start, final.latest)
+            included = final.first_columns(
+                penalty_at(choice.strength, rows, options), start, tolerance(rows, True, options)
+            )
             for term, span in spans(choice.terms) if too_wide else ():
                 included[span] |= not (choice.learned and isinstance(term, Product))
             if too_wide and options.reg_param is None and len(curve) < 2:
