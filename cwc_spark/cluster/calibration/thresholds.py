@@ -34,7 +34,7 @@ from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.profiling import profile_tallies, with_profile
 from cwc_spark.fitted.sampling import Sampling
 from cwc_spark.fitted.scale import Scale
-from cwc_spark.fitted.scorers import ReadyProbabilities, Scorer
+from cwc_spark.fitted.scorers import Scorer
 from cwc_spark.fitted.thresholds import Calibration
 from cwc_spark.stats import histogram
 from cwc_spark.stats.sets import class_scores_sql
@@ -54,9 +54,7 @@ def find_thresholds(
     options, size, sampling = options.for_classes(rows.classes), len(rows.classes.labels), rows.sampling
     scale, scoring = calibrating.scale_of(scorer, rows.classes, options), plan_scoring(frame, cells, scorer)
     amount = Amount(rows.amount, options.amount_cap or _cap(frame, rows, options)) if rows.amount else None
-    # A vector of probabilities is missing as a whole, and a sum for each of its slots would be slow.
-    is_vector = isinstance(scorer, ReadyProbabilities) and scorer.inputs[0].size
-    flags = unknown_flags(ReadyProbabilities(scorer.inputs[:1]) if is_vector else scorer, cells)
+    flags = unknown_flags(scorer, cells)
     flag_names = {key: f"flag_{place}" for place, key in enumerate(flags)}
     every_row = (scoring.with_own_score(scale) if scale.many else scoring.with_margin()).select(
         *(name for name in context_columns(options) if name != TIME),
