@@ -1,5 +1,6 @@
 """Does the promise still hold? Counts a table of new rows, for `verdict` to judge."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -27,6 +28,7 @@ from cwc_spark.fitted.sampling import NO_WEIGHT
 from cwc_spark.fitted.tallies import Answers
 from cwc_spark.values.numbers import double
 
+log = logging.getLogger(__name__)
 MOST_GROUPS = 500_000  # periods × segments, for two classes
 _NUMBER_PERIODS = 12
 
@@ -42,6 +44,7 @@ def audit(data: DataFrame, spec: ModelSpec, options: Options, significance: floa
 
 def _audit(table: Table, spec: ModelSpec, options: Options, significance: float, period: str, held: ExitStack) -> Audit:
     options = usable_options(table, spec, options if table.has(options.label) else replace(options, label_delay=None))
+    log.info("Reading the labels")
     rows = read_new_labels(table, spec, options, label_required=False)
     if set(rows.left_out) == {NO_WEIGHT} and not sum(rows.rows):
         raise InputError(f"No row has a weight in column {options.weight!r}, so there is nothing to audit.")
@@ -54,6 +57,7 @@ def _audit(table: Table, spec: ModelSpec, options: Options, significance: float,
     if spec.calibration.copies_agree_in:
         frame, left_out = _counting_copies_once(rows, frame, spec, options, held)
 
+    log.info("Counting the answers")
     answer_columns = ("label_set",) if spec.classes.many else ("prediction", "ambiguous")
     is_scored = all(table.has(options.prefix + name) for name in ("eta", *answer_columns))
     health = None

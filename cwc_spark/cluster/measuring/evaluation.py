@@ -1,5 +1,6 @@
 """How a model does on labelled rows."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +12,19 @@ from cwc_spark.analysis.evaluation import Evaluation, as_promised, coverage_of, 
 from cwc_spark.cluster.cells import Cells, naming_bad_cells, with_cells
 from cwc_spark.cluster.labelled import ID, LABEL, WEIGHT, Labelled, read_labels, recognise
 from cwc_spark.cluster.measuring.counts import per_id, tally
+from cwc_spark.cluster.platforms import cached
 from cwc_spark.cluster.scoring import plan_scoring
 from cwc_spark.cluster.table import Table, is_untyped
 from cwc_spark.cluster.tasks import fewer_tasks
 from cwc_spark.errors import InputError
+from cwc_spark.fitted.desk import LABEL_WEIGHT
 from cwc_spark.fitted.model import ModelSpec
 from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.sampling import Sampling
 from cwc_spark.fitted.tallies import Answers
+from cwc_spark.values.text import word_key
+
+log = logging.getLogger(__name__)
 
 
 def evaluate_rows(
@@ -75,10 +81,33 @@ def seen_before(rows: Labelled, spec: ModelSpec) -> dict[str, Any]:
 def evaluate(data: DataFrame, spec: ModelSpec, options: Options) -> Evaluation:
     table = Table(data)
     options = usable_options(table, spec, options if options.label_delay else replace(options, time=None))
+    needed = _worth_keeping(table, spec, options)
+    if needed is None:
+        return _evaluate(table, spec, options)
+    with cached(needed):
+        return _evaluate(Table(needed), spec, options)
+
+
+def _worth_keeping(table: Table, spec: ModelSpec, options: Options) -> DataFrame | None:
+    """Of a CSV, the columns that both passes read: caching those costs less than parsing every column twice."""
+    names = [options.label, options.id, options.time, options.segment, options.weight]
+    names += (source.column for source in spec.inputs)
+    if not any(map(is_untyped, table.fields)) or not all(map(table.has, filter(None, names))):
+        return None
+    for record in (spec.training, spec.calibration):
+        names += (probe.column for probe in record.fingerprint.probes) if record and record.fingerprint else ()
+    wanted = {word_key(name) for name in (*names, options.prefix + LABEL_WEIGHT) if name}
+    places = [place for place in table.top_level if word_key(table.fields[place].name) in wanted]
+    return table.frame.select(*(table.refs[n] for n in places)).toDF(*(table.fields[n].name for n in places))
+
+
+def _evaluate(table: Table, spec: ModelSpec, options: Options) -> Evaluation:
     with naming_bad_cells(table, spec.inputs):
+        log.info("Reading the labels")
         rows = read_new_labels(table, spec, options)
         if not sum(rows.rows):
             raise InputError(f"No row has a final label in column {options.label!r}, so there is nothing to evaluate.")
+        log.info("Evaluating %s rows", f"{sum(rows.rows):,}")
         frame, cells = with_cells(table, rows.with_label, spec.scorer.inputs)
         evaluation = evaluate_rows(frame, cells, spec, sum(rows.rows), rows.sampling)
     return replace(evaluation, rows_left_out=rows.left_out, **seen_before(rows, spec))
