@@ -19,6 +19,7 @@ from cwc_spark.errors import InputError, each_checked
 from cwc_spark.fitted.amounts import amount_sql
 from cwc_spark.fitted.calibrating import NO_LABEL
 from cwc_spark.fitted.classes import MOST_CLASSES, Classes, choose_classes, too_many_labels
+from cwc_spark.fitted.desk import LABEL_WEIGHT
 from cwc_spark.fitted.inputs import Input
 from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.ready import ready_scorer
@@ -177,7 +178,7 @@ def _sampling(groups: list[Row], codes: dict[Any, int], classes: int, column: st
 
 def _forgotten_weight(table: Table, options: Options) -> str | None:
     """The weights of a spot check, where the rows have them and the options do not name them."""
-    name = options.prefix + "label_weight"
+    name = options.prefix + LABEL_WEIGHT
     is_there = not options.weight and table.has(name)
     return f"TRY_CAST({table.ref(name)} AS DOUBLE)" if is_there else None
 

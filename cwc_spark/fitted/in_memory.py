@@ -13,6 +13,7 @@ from cwc_spark.fitted import amounts as money
 from cwc_spark.fitted import calibrating
 from cwc_spark.fitted.calibrating import NO_LABEL, NO_SCORE, Ranking, check_labels_ignore_score
 from cwc_spark.fitted.classes import Classes, choose_classes
+from cwc_spark.fitted.desk import LABEL_WEIGHT
 from cwc_spark.fitted.inputs import Input
 from cwc_spark.fitted.model import ModelSpec
 from cwc_spark.fitted.options import Options
@@ -63,7 +64,7 @@ def calibrate_in_memory(data: Any, score: str, options: Options) -> ModelSpec:
     codes, unlabelled = classes.codes(set(values), options.label), len(classes.labels)
     labels = np.array([codes.get(value, unlabelled) for value in values])
     weights = np.nan_to_num(numbers(options.weight)) if options.weight else np.ones(len(labels))
-    if not options.weight and (name := options.prefix + "label_weight") in rows.names:
+    if not options.weight and (name := options.prefix + LABEL_WEIGHT) in rows.names:
         drawn = numbers(name)[labels < unlabelled]
         check_weight_given(not np.isnan(drawn).any(), set(drawn.tolist()), options)
     margins = scorer.margins(rows.batch(scorer.inputs, {}))
