@@ -8,6 +8,8 @@ import numpy as np
 from cwc_spark.cluster.training.estimate import Estimate, tolerance
 from cwc_spark.cluster.training.final import FinalFit
 from cwc_spark.cluster.training.pilot import Pilot, Samples
+from cwc_spark.cluster.training.rows import TrainingRows
+from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.terms import Product, spans, sparse_entries, width
 from cwc_spark.learning import diagnostics
 from cwc_spark.learning.moments import Fit, is_plain
@@ -35,19 +37,12 @@ def fit_short(search: Search, drawn: Pilot, samples: Samples) -> Estimate:
     # The pilot can neither screen nor tune for columns that it has hardly seen.
     is_thin = drawn.fresh is not None and (samples.small_levels_matter or _is_thin(choice, pilot))
     too_wide = choice.outgrew_pilot or (not reached and not choice.learned) or is_thin
-    training, held = (drawn.fresh, samples.fresh) if drawn.fresh else (drawn.training, pilot)
-    if drawn.fresh and (options.train_on == "all" or samples.small_levels_matter):
-        training, held = training.at_most(np.inf), None
-    elif drawn.fresh and too_wide and _ROWS_PER_TERM * width(choice.terms) > 1.5 * training.rows.sum():
-        training, held = training.at_most(_ROWS_PER_TERM * width(choice.terms)), None
+    training, held = _first_rows(drawn, samples, options, _ROWS_PER_TERM * width(choice.terms) * too_wide)
     start, curve = start.moved(drawn.training.offset), [search.first_point] if search.is_validated else []
     while True:
         log.info("Fitting with MLlib on about %s rows", f"{len(held) if held else training.rows.sum():,.0f}")
         start = start.moved(-training.offset)
-        guide = None
-        if drawn.fresh and samples.fresh and not (held or too_wide or choice.learned):
-            mix = training.shares * training.class_weights / (drawn.fresh.shares * drawn.fresh.class_weights)
-            guide = replace(samples.fresh, weights=samples.fresh.weights * mix[samples.fresh.labels])
+        guide = None if held or too_wide or choice.learned else _guide(drawn, samples, training)
         with FinalFit(choice.terms, choice.learned, training, pilot, start, held, guide) as final:
             rows = final.latest.rows
             included = final.first_columns(
@@ -56,7 +51,7 @@ def fit_short(search: Search, drawn: Pilot, samples: Samples) -> Estimate:
             for term, span in spans(choice.terms) if too_wide else ():
                 included[span] |= not (choice.learned and isinstance(term, Product))
             if too_wide and options.reg_param is None and len(curve) < 2:
-                strength, start = _tune_with_mllib(final, choice, start, included, search, drawn.training.offset)
+                strength, start = _tune_with_mllib(final, choice, start, included, search, drawn)
                 choice = replace(choice, strength=strength)
             penalty = penalty_at(choice.strength, rows, options)
             optimum = final.solve(penalty, start, included, tolerance(rows, choice.learned, options))
@@ -66,7 +61,7 @@ def fit_short(search: Search, drawn: Pilot, samples: Samples) -> Estimate:
         if training.complete or not curve:
             break
         checked = search.folds[0].held_out
-        margins = start.moved(checked.prior - pilot.prior - drawn.training.offset).margins(checked.batch, choice.terms)
+        margins = start.moved(_shift(drawn, pilot, checked)).margins(checked.batch, choice.terms)
         curve.append((rows, float(checked.losses(margins).mean())))
         if is_flat(curve, training.available):
             break
@@ -85,6 +80,30 @@ def fit_short(search: Search, drawn: Pilot, samples: Samples) -> Estimate:
     )
 
 
+def _first_rows(drawn: Pilot, samples: Samples, options: Options, wanted: int) -> tuple[TrainingRows, Sample | None]:
+    """Those of MLlib's first fit, and the same as a sample if the driver holds them."""
+    if drawn.fresh is None:
+        return drawn.training, samples.pilot
+    if options.train_on == "all" or samples.small_levels_matter:
+        return drawn.fresh.at_most(np.inf), None
+    return (
+        (drawn.fresh.at_most(wanted), None) if wanted > 1.5 * drawn.fresh.rows.sum() else (drawn.fresh, samples.fresh)
+    )
+
+
+def _guide(drawn: Pilot, samples: Samples, training: TrainingRows) -> Sample | None:
+    """The fresh sample, weighted to the mix of classes in `training`."""
+    if not (drawn.fresh and samples.fresh):
+        return None
+    mix = training.shares * training.class_weights / (drawn.fresh.shares * drawn.fresh.class_weights)
+    return replace(samples.fresh, weights=samples.fresh.weights * mix[samples.fresh.labels])
+
+
+def _shift(drawn: Pilot, pilot: Sample, part: Sample) -> np.ndarray:
+    """From margins on all rows to margins on a part of the pilot, which has another mix of classes."""
+    return part.prior - pilot.prior - drawn.training.offset
+
+
 def _check_spreads(choice: Choice, pilot: Sample, spreads: np.ndarray) -> None:
     plain = {term.inputs[0]: spreads[span.start] for term, span in spans(choice.terms) if is_plain(term)}
     if wild := [name for name, spread in plain.items() if spread > _WILD_SPREAD * pilot.batch.values[name].std() > 0]:
@@ -98,12 +117,12 @@ def _is_thin(choice: Choice, pilot: Sample) -> bool:
 
 
 def _tune_with_mllib(
-    final: FinalFit, choice: Choice, start: Fit, included: np.ndarray, search: Search, pilot_offset: np.ndarray
+    final: FinalFit, choice: Choice, start: Fit, included: np.ndarray, search: Search, drawn: Pilot
 ) -> tuple[float, Fit]:
     """Lower the penalty on the cluster, leaving out one fold, until that fold's pilot rows stop gaining."""
     fold = final.pilot.folds[0]
     held_out = final.pilot.where(final.pilot.folds == fold)
-    shift = held_out.prior - final.pilot.prior - pilot_offset + final.training.offset
+    shift = _shift(drawn, final.pilot, held_out) + final.training.offset
     fits, margins, losses = [], [], []
     for strength in _CLUSTER_STRENGTHS:
         log.info("Trying a penalty of %g standard errors with MLlib", strength)
