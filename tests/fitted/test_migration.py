@@ -1,5 +1,6 @@
-"""The files in format-1/ are frozen. Release 1.0.0 wrote them, with its own answers for the rows there."""
+"""The files in format-1/ and format-2/ are frozen. Releases 1.0.0 and 2.0.0 wrote them, with their own answers."""
 
+import gzip
 import json
 import shutil
 
@@ -83,3 +84,11 @@ def test_recalibration_still_knows_the_training_ids(spark):
     )
     model = ConfidenceModel.load(str(MODELS["pipeline"])).recalibrate(rows.withColumn("id", rows.id.cast("double")))
     assert model.summary["rows_left_out"] == {"of an id that trained the model": 1050}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_boosted_model_of_format_2_keeps_its_answers(classes):
+    saved = json.loads(gzip.decompress((ROOT / f"tests/fitted/format-2/boosted-{classes}.json.gz").read_bytes()))
+    predictor = Predictor(from_json(saved["model"], "m"))
+    for row, answer in zip(saved["rows"], saved["answers"], strict=True):
+        assert predictor.predict(row) == answer | {"eta": pytest.approx(answer["eta"], rel=1e-12)}
