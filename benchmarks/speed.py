@@ -99,6 +99,13 @@ def _score(side: Side, source: Path, saved: Path, reasons: int = 0) -> list[floa
     return [timed(lambda: drain(model.transform(data).select(*columns)))[0] for _ in range(2)]
 
 
+def _read_alone(source: Path, saved: Path) -> list[float]:
+    """What no scorer on Spark can go below: reading the id and the columns of our model, with no Python."""
+    data, model = read(_session(source), source), ConfidenceModel.load(str(saved))
+    columns = dict.fromkeys(each.column for each in model.spec.inputs)
+    return [timed(lambda: drain(data.select("id", *columns)))[0] for _ in range(2)]
+
+
 class Bench:
     def __init__(self, folder: Path, seed: int) -> None:
         self.folder, self.seed = folder, seed
@@ -116,19 +123,16 @@ class Bench:
 
     def score(self, shape: str, rows: int, with_reasons: bool = False) -> None:
         source, first = generate(self.folder, shape, rows), None
-        jobs = [(side, source, self.folder / f"model-{place}", 0) for place, side in enumerate(self.sides)]
-        for job in [*jobs, *[(*jobs[-1][:3], 3)] * with_reasons]:
-            cold, warm = in_new_process(_score, *job)
+        models = [self.folder / f"model-{place}" for place in range(2)]
+        jobs: dict[str, tuple] = {
+            side.name: (_score, side, source, model) for side, model in zip(self.sides, models, strict=True)
+        }
+        jobs |= {"ours, three reasons": (*jobs["ours"], 3)} if with_reasons else {}
+        for name, job in (jobs | {"reading alone": (_read_alone, source, models[1])}).items():
+            cold, warm = in_new_process(*job)
             first = first or (cold, warm)
-            name = job[0].name + ", three reasons" * bool(job[3])
-            show(
-                f"score {shape} {rows:,}",
-                name,
-                f"{cold:.3g}, then {warm:.3g}",
-                f"{first[0] / cold:.3g}, then {first[1] / warm:.3g}",
-                "",
-                "",
-            )
+            ratios = f"{first[0] / cold:.3g}, then {first[1] / warm:.3g}"
+            show(f"score {shape} {rows:,}", name, f"{cold:.3g}, then {warm:.3g}", ratios, "", "")
 
 
 STOCK, GIVEN = Side("stock"), Side("stock", {"penalty": PENALTY})
