@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cwc_spark.fitted.predictor import Predictor
     from cwc_spark.model import ConfidenceModel, calibrate
 
-__version__ = "2.0.0"
+__version__ = "2.1.0"
 __all__ = [
     "AmbiguityEvaluator",
     "ConfidenceCalibrator",
