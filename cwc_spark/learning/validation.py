@@ -7,7 +7,7 @@ import numpy as np
 
 # Ambiguity at one α is noisy, so it is averaged from half the user's α to twice it.
 _ALPHA_FACTORS = np.geomspace(0.5, 2, 9)
-_RESAMPLES = 16
+_RESAMPLES, _CLEARLY = 16, 2  # standard errors
 _FLAT = 0.003  # of the loss
 _SAME_LOSS = 0.002  # a relative difference too small to matter, however sure
 
@@ -35,23 +35,20 @@ class Judge:
     def choose(self, margins: Iterable[np.ndarray], losses: Sequence[np.ndarray], labels: np.ndarray) -> int:
         """The place of the winner, among candidates in order from the simplest.
 
-        Low ambiguity comes first. Log-loss breaks ties, and the simpler model wins where that is noise too.
+        Ambiguity is noisy, so it only rules out those that are clearly worse. Of the rest, the simplest wins that has
+        about the least log-loss.
         Among more than two classes, log-loss alone decides, and `margins` are never read.
         """
         tied = self._least_ambiguous(margins, labels) if len(self.class_shares) == 2 else list(range(len(losses)))
-        best = losses[min(tied, key=lambda place: losses[place].mean())]
-        for place in tied:
-            extra = losses[place] - best
-            if extra.mean() <= max(0.5 * extra.std() / np.sqrt(len(extra)), _SAME_LOSS * best.mean()):
-                break
-        return place
+        least = min(losses[place].mean() for place in tied)
+        return next(place for place in tied if losses[place].mean() <= (1 + _SAME_LOSS) * least)
 
     def _least_ambiguous(self, margins: Iterable[np.ndarray], labels: np.ndarray) -> list[int]:
         resamples = np.random.default_rng(0).poisson(1.0, (_RESAMPLES + 1, len(labels))).astype(float)
         resamples[0] = 1
         ambiguity = np.array([self.ambiguity(candidate, labels, resamples) for candidate in margins])
         excess = ambiguity - ambiguity[ambiguity[:, 0].argmin()]
-        return np.flatnonzero(excess[:, 0] <= excess[:, 1:].std(axis=1) + 1e-12).tolist()
+        return np.flatnonzero(excess[:, 0] <= _CLEARLY * excess[:, 1:].std(axis=1) + 1e-12).tolist()
 
 
 def is_real_gain(gains: np.ndarray, loss: float) -> bool:
