@@ -1,6 +1,6 @@
 """A small neural network as plain arrays, for NumPy and SQL.
 
-Only models of more than two classes have one, since engines add its products in different orders.
+Its cells, weights and neurons are whole numbers of UNIT, so every sum is exact, in any order and any engine.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from cwc_spark.fitted.inputs import Batch, SqlBatch
 from cwc_spark.fitted.terms import added_sql
 from cwc_spark.values.numbers import double
 
-_SAME_SUM = 1e-9
+_ROWS_AT_ONCE = 256  # the neurons then stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -34,43 +34,44 @@ class Network:
 
     @cached_property
     def _arrays(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(layer[:, :-1] * UNIT, layer[:, -1:] * UNIT) for layer in map(unpack, self.layers)]
-
-    def cells(self, batch: Batch, kind: type = float) -> np.ndarray:
-        return np.array([column.values(batch) for column in self.columns], kind).reshape(len(self.columns), batch.size)
+        return [(layer[:, :-1] * UNIT, layer[:, -1:] * 1.0) for layer in map(unpack, self.layers)]
 
     @property
     def neurons(self) -> int:
         return sum(len(weights) for weights, _ in self._arrays)
 
-    def _sums(self, batch: Batch) -> list[np.ndarray]:
-        """The columns, and then each layer's sums; by [neuron, row]."""
-        sums = [self.cells(batch)]
-        for depth, (weights, intercepts) in enumerate(self._arrays):
-            sums.append(weights @ (np.maximum(sums[-1], 0) if depth else sums[-1]) + intercepts)
-        return sums
+    def cells(self, batch: Batch, kind: type = float) -> np.ndarray:
+        return np.array([column.values(batch) for column in self.columns], kind).reshape(len(self.columns), batch.size)
+
+    def _steps(self, cells: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What each layer reads, and its sums; in units by [neuron, row]."""
+        steps: list[tuple[np.ndarray, np.ndarray]] = []
+        for weights, intercepts in self._arrays:
+            read = np.floor(np.maximum(steps[-1][1], 0) if steps else cells / UNIT)
+            steps.append((read, weights @ read + intercepts))
+        return steps
 
     def values(self, batch: Batch) -> Sequence[np.ndarray]:
-        return list(self._sums(batch)[-1])
+        parts = np.split(self.cells(batch), range(_ROWS_AT_ONCE, batch.size, _ROWS_AT_ONCE), axis=1)
+        return list(np.hstack([self._steps(part)[-1][1] for part in parts]) * UNIT)
 
     def effects(self, batch: Batch, typical: Batch, weights: np.ndarray) -> np.ndarray:
         """By [column, row], on the outputs times `weights`, which are by [output, row].
 
         Each neuron is taken as straight between the typical row and this one, so the effects add up (DeepLIFT's rule).
         """
-        now, usual = self._sums(batch), self._sums(typical)
+        steps = zip(self._steps(self.cells(batch)), self._steps(self.cells(typical)), strict=True)
+        rises, moves = zip(*((now[0] - usual[0], now[1] - usual[1]) for now, usual in steps), strict=True)
         for depth in reversed(range(1, len(self.layers))):
-            moved = now[depth] - usual[depth]
-            rise, slopes = np.maximum(now[depth], 0) - np.maximum(usual[depth], 0), np.zeros(moved.shape)
-            weights = (
-                self._arrays[depth][0].T @ weights * np.divide(rise, moved, slopes, where=np.abs(moved) > _SAME_SUM)
-            )
-        return self._arrays[0][0].T @ weights * (now[0] - usual[0])
+            slopes = rises[depth] / np.where(moves[depth - 1] == 0, 1, moves[depth - 1])
+            weights = self._arrays[depth][0].T @ weights * slopes
+        return self._arrays[0][0].T @ weights * rises[0] * UNIT
 
     def sql(self, batch: SqlBatch) -> list[str]:
-        sums = [column.sql(batch) for column in self.columns]
+        sums = [f"{batch.staged(column.sql(batch))} * {double(1 / UNIT)}" for column in self.columns]
         for depth, layer in enumerate(map(unpack, self.layers)):
-            read = [*(batch.staged(f"GREATEST({own}, 0)" if depth else own) for own in sums), "1"]
+            floors = (f"FLOOR(GREATEST({own}, 0))" if depth else f"FLOOR({own})" for own in sums)
+            read = [*map(batch.staged, floors), str(round(1 / UNIT))]
             products = ([f"{name} * {n}" for name, n in zip(read, own, strict=True) if n] for own in layer.tolist())
             sums = [f"{batch.staged(added_sql(own or ['0']))} * {double(UNIT)}" for own in products]
-        return sums
+        return [f"{own} * {double(UNIT)}" for own in sums]

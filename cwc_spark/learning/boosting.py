@@ -50,7 +50,7 @@ def boost(
     recipes = {name: recipe for name, recipe in _recipes(training).items() if rounds is None or name in rounds}
     if not columns.columns:
         return {_SMOOTH: base}, {}
-    has_network = training.classes > 2 and len(columns.columns) <= MOST_COLUMNS if rounds is None else NETWORK in rounds
+    has_network = len(columns.columns) <= MOST_COLUMNS if rounds is None else NETWORK in rounds
     threads = max(1, cpu_count() // max(1, len(recipes) + has_network))
     common = objective(training.classes) | {"seed": seed % 2**30, "max_depth": 16, "num_threads": threads}
     jobs = []
@@ -67,9 +67,8 @@ def boost(
         members = {NETWORK: learn_network(training, columns, smooth, seed)} if has_network else {}
         forests = dict(zip(recipes, map(columns.forest, grown, recipes), strict=True))
     members |= {name: Member.of_outputs(forest, forest.outputs, columns.derived) for name, forest in forests.items()}
-    return {_SMOOTH: base, **members}, {
-        name: max([1, *forests[name].tree_counts]) if name in forests else 1 for name in members
-    }
+    grown_rounds = {name: max([1, *forest.tree_counts]) for name, forest in forests.items()}
+    return {_SMOOTH: base, **members}, dict.fromkeys(members, 1) | grown_rounds
 
 
 def cross_fit(search: Search) -> tuple[Weighing, dict[str, int]] | None:

@@ -16,7 +16,7 @@ from cwc_spark.learning.smooth import Smooth
 from cwc_spark.learning.trees import TreeColumns
 
 NETWORK, MOST_COLUMNS = "network", 400
-_NEURONS = (256, 128)
+_NEURONS, _FOR_TWO_CLASSES = (256, 128), 0.5  # of those, and of the passes
 _PASSES, _MOST_STEPS, _ROWS_PER_STEP = 80, 6000, 256
 _RATE, _WARMING_STEPS, _DECAY, _NOISE = 0.01, 50, 0.1, 0.07
 
@@ -28,7 +28,9 @@ def learn_network(sample: Sample, columns: TreeColumns, smooth: Smooth, seed: in
         scaled.get(column.input) if isinstance(column, Value) and column.input in sample.batch.inputs else column
         for column in columns.columns
     )
-    network = Network(tuple(f"<{NETWORK}, part {n + 1}>" for n in range(sample.classes)), tuple(filter(None, read)), ())
+    network = Network(
+        tuple(f"<{NETWORK}, part {n + 1}>" for n in range(np.size(sample.prior))), tuple(filter(None, read)), ()
+    )
     cells = network.cells(derive(columns.training_batch(sample), smooth.derived), np.float32).T.copy()
     centres = cells.mean(axis=0, dtype=float)
     layers = _descend(cells - centres.astype(np.float32), sample, np.random.default_rng(seed % 2**32))
@@ -41,16 +43,17 @@ def learn_network(sample: Sample, columns: TreeColumns, smooth: Smooth, seed: in
 
 def _descend(cells: np.ndarray, sample: Sample, random: np.random.Generator) -> list[list[np.ndarray]]:
     """Each layer's weights and intercepts, by AdamW. Noise on the cells keeps the borders smooth."""
+    size = _FOR_TWO_CLASSES if sample.classes == 2 else 1
     layers = [
         [random.standard_normal(shape, np.float32) / max(shape[0], 1) ** 0.5, np.zeros(shape[1], np.float32)]
-        for shape in pairwise([cells.shape[1], *_NEURONS, sample.classes])
+        for shape in pairwise([cells.shape[1], *(int(size * n) for n in _NEURONS), np.size(sample.prior)])
     ]
     layers[-1][0] *= 0.1
     layers[-1][1] += sample.prior
     parts = [part for layer in layers for part in layer]
     means, squares = ([np.zeros_like(part) for part in parts] for _ in range(2))
     shares = sample.weights / sample.weights.mean() / _ROWS_PER_STEP
-    steps = min(_PASSES * len(sample) // _ROWS_PER_STEP, _MOST_STEPS)
+    steps = int(size * min(_PASSES * len(sample) / _ROWS_PER_STEP, _MOST_STEPS))
     for step in range(1, steps + 1):
         rows = random.integers(len(sample), size=_ROWS_PER_STEP)
         noisy = cells[rows] + _NOISE * random.standard_normal((len(rows), cells.shape[1]), np.float32)
@@ -70,7 +73,8 @@ def _slopes(
     for weights, intercepts in layers[:-1]:
         values.append(np.maximum(values[-1] @ weights + intercepts, 0))
     margins = (values[-1] @ layers[-1][0] + layers[-1][1]).T
-    errors = (losses_and_residuals(margins, labels)[1] * shares).T.astype(np.float32)
+    residuals = losses_and_residuals(margins if len(margins) > 1 else margins[0], labels)[1]
+    errors = np.atleast_2d(residuals * shares).T.astype(np.float32)
     slopes: list[np.ndarray] = []
     for depth in reversed(range(len(layers))):
         slopes[:0] = values[depth].T @ errors, errors.sum(axis=0)

@@ -41,15 +41,8 @@ def batch_of(scorer, rows):
 
 @pytest.fixture(scope="module", params=[2, 3])
 def spec(request):
-    scorer, many = boosted_scorer(request.param), request.param > 2
-    assert {each.kind for each in scorer.derived} == {
-        "cycle",
-        "distance",
-        "scaled",
-        "rates",
-        "forest",
-        *["network"] * many,
-    }
+    scorer = boosted_scorer(request.param)
+    assert {each.kind for each in scorer.derived} == {"cycle", "distance", "scaled", "rates", "forest", "network"}
     assert ("shop", "city") in [each.inputs for each in scorer.derived] and scorer.terms[-1].are_words
     assert any(each.kind == "rates" and each.ranges for each in scorer.derived)
     margins, classes = scorer.margins(batch_of(scorer, ROWS)), Classes(tuple(range(request.param)), "int")

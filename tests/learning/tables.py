@@ -63,7 +63,7 @@ def tickets(rows, seed=0, classes=2):
 @cache
 def boosted_scorer(classes=2):
     training = sample(*tickets(4000, 0, classes), KINDS, "Europe/Oslo")
-    rounds = {"deep trees": 5} | ({"shallow trees": 5, "random trees": 3} if classes == 2 else {"network": 1})
+    rounds = {"deep trees": 5, "shallow trees": 5, "random trees": 3, "network": 1}
     with patch.object(network, "_NEURONS", (12, 8)):
         members = list(boost(training, 0, rounds)[0].values())
     paired = Counted(("city", "<hour of paid>"), training, {"<hour of paid>": (2, 20)}).rates()
