@@ -20,7 +20,14 @@ from benchmarks.stock import ALPHA
 from cwc_spark import ConfidenceClassifier, Predictor
 
 ROWS, MILLION, REQUESTS = 200_000, 1_000_000, 500
-FOREST = {"num_leaves": 63, "learning_rate": 0.1, "colsample_bytree": 0.7, "reg_lambda": 5, "n_estimators": 1500}
+FOREST = {
+    "num_leaves": 63,
+    "learning_rate": 0.1,
+    "colsample_bytree": 0.7,
+    "reg_lambda": 5,
+    "cat_smooth": 30,
+    "n_estimators": 1500,
+}
 LOAD = "import sys; from cwc_spark import Predictor; Predictor.load(sys.argv[1])"
 
 
@@ -29,11 +36,12 @@ class Rival:
 
     def __init__(self, rows: pd.DataFrame) -> None:
         x, y, draw = rows.drop(columns=["id", "y"]), rows.y, np.random.default_rng(0).random(len(rows))
-        self.columns = list(x)
-        x, stop = x.to_numpy(), (draw >= 0.25) & (draw < 0.325)
+        self.columns, self.levels = list(x), {name: pd.Index(x[name].unique()) for name in x.select_dtypes(object)}
+        x, stop = self.array(x), (draw >= 0.25) & (draw < 0.325)
         self.forest = lightgbm.LGBMClassifier(**FOREST, verbose=-1).fit(
             x[draw >= 0.325],
             y[draw >= 0.325],
+            categorical_feature=list(map(self.columns.index, self.levels)),
             eval_set=[(x[stop], y[stop])],
             callbacks=[lightgbm.early_stopping(40, verbose=False)],
         )
@@ -42,6 +50,10 @@ class Rival:
             for own in ((draw < 0.25) & (y == label) for label in (0, 1))
         ]
 
+    def array(self, rows: pd.DataFrame) -> np.ndarray:
+        codes = {name: levels.get_indexer(rows[name]) for name, levels in self.levels.items()}
+        return rows[self.columns].assign(**codes).to_numpy()
+
     def sets(self, x: np.ndarray, classes: int = 2) -> list[np.ndarray]:
         return [each.predict_set(x)[1][:, label, 0] for label, each in enumerate(self.by_class[:classes])]
 
@@ -49,7 +61,7 @@ class Rival:
 def race(shape: str, folder: Path) -> None:
     path, rival = folder / f"{shape}-model", Rival(pd.read_parquet(generate(folder, shape, ROWS)))
     predictor, rows = Predictor.load(path), pd.read_parquet(generate(folder, shape, MILLION, 2))
-    x, requests = rows[rival.columns].to_numpy(), rows[:REQUESTS].to_dict("records")
+    x, requests = rival.array(rows), rows[:REQUESTS].to_dict("records")
     answers, theirs = predictor.predict(rows), rival.sets(x)
     covered = (answers.ambiguous | (answers.prediction == rows.y)).groupby(rows.y).mean()
     their_coverage = [theirs[label][rows.y == label].mean() for label in (0, 1)]
@@ -85,4 +97,4 @@ def main(folder: Path, shapes: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["linear", "nonlinear"])
+    main(Path(sys.argv[1]), sys.argv[2:] or ["linear", "nonlinear", "interactions"])
