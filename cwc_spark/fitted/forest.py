@@ -17,7 +17,7 @@ from cwc_spark.fitted.terms import added_sql
 from cwc_spark.values.numbers import double, steps_sql
 
 Column = Value | Missing | OneOf
-_FEW_ROWS, _ROWS_AT_ONCE, _CACHED_BYTES = 24, 16_384, 1 << 20
+_FEW_ROWS, _ROWS_AT_ONCE, _CACHED_BYTES = 24, 16_384, 2 << 20
 _SPLITS_SET_ASIDE = 200
 
 
