@@ -157,6 +157,7 @@ def classes(bench: Bench) -> None:
 def boosted(bench: Bench) -> None:
     bench.fit("interactions", MILLION, Side("xgboost.spark"), ours())
     bench.score("interactions", MILLION, with_reasons=True)
+    bench.score("interactions", 4 * MILLION)
 
 
 def growth(bench: Bench) -> None:
