@@ -91,9 +91,10 @@ def test_a_spark_without_to_arrow_is_still_supported():
 def test_the_rows_that_a_stage_has_read(spark):
     if not is_classic(spark):
         pytest.skip("Spark Connect does not show its stages")
+    spark.sparkContext.setJobGroup("rows read", "")
     spark.range(12_345).where("id % 2 = 0").write.format("noop").mode("overwrite").save()
     tracker = spark.sparkContext.statusTracker()
     spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
-    (stage,) = tracker.getJobInfo(max(tracker.getJobIdsForGroup())).stageIds
+    (stage,) = tracker.getJobInfo(max(tracker.getJobIdsForGroup("rows read"))).stageIds
     wait_until(lambda: workarounds.rows_read(spark, stage) == 12_345, 20)  # the store has a thread of its own
     assert workarounds.rows_read(spark, stage + 1) == 0
