@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from cwc_spark.cli.main import main
 from tests.databases import JDBC_JARS, database, mariadb, postgres  # noqa: F401  fixtures
+from tests.support import QUICK_JAVA
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -17,6 +18,11 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files first, or one process would end with them while the other idles."""
+    items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_standalone.py"))
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +33,8 @@ def spark(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     config = {
         "spark.driver.memory": "2g",
-        # On tables this small, the JVM's optimising compiler takes more time than it saves.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
+        "spark.driver.extraJavaOptions": QUICK_JAVA,
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.shuffle.partitions": "4",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.warehouse.dir": str(folder / "ware house"),  # some Spark releases show it URL-encoded

@@ -23,6 +23,8 @@ from cwc_spark.fitted.terms import Product
 from cwc_spark.fitted.weighted import ClassTerms
 from cwc_spark.warehouse.models import save_model
 
+# On tables this small, the JVM's optimising compiler takes more time than it saves.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
 ROOT = Path(__file__).parent.parent
 CWC = [sys.executable, "-m", "cwc_spark"]
 

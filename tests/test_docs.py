@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+from cwc_spark import fitting
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -13,7 +14,21 @@ def blocks(language):
     return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
-def test_the_demo_and_every_example(cwc, spark, tmp_path):
+def once_for_each_table_and_options(fit):
+    """Several pages start with the demo's fit."""
+    done = {}
+
+    def remembered(data, options):
+        key = repr((data.inputFiles(), options))
+        if key not in done:
+            done[key] = fit(data, options)
+        return done[key]
+
+    return remembered
+
+
+def test_the_demo_and_every_example(cwc, spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "fit", once_for_each_table_and_options(fitting.fit))
     demo = cwc("demo --json").json
     assert demo["fit"]["learned_terms"] and min(demo["evaluate"]["coverage"]) > 0.92
     assert "sent to review" in Path("cwc-demo/report.html").read_text()

@@ -15,7 +15,7 @@ import pyspark
 import pytest
 
 from cwc_spark.warehouse.models import load_model
-from tests.support import ROOT, customers, free_port, listens, wait_until
+from tests.support import QUICK_JAVA, ROOT, customers, free_port, listens, wait_until
 
 pytestmark = pytest.mark.process
 SPARK_HOME = Path(pyspark.__file__).parent
@@ -33,6 +33,7 @@ def cluster(tmp_path):
     environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "PYSPARK_PYTHON")}
     environment |= {
         "SPARK_HOME": str(SPARK_HOME),
+        "JAVA_TOOL_OPTIONS": QUICK_JAVA,
         "SPARK_DAEMON_MEMORY": "512m",
         "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
     }

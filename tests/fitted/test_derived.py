@@ -92,7 +92,7 @@ def test_postgres(spec, postgres):
         check(spec, connection.execute(to_sql(spec, "postgres", "t", ["n"])).fetchall())
 
 
-@pytest.mark.portable
+@pytest.mark.parametrize("spec", [pytest.param(2, marks=pytest.mark.portable), 3], indirect=True)
 def test_spark(spec, spark):
     table = spark.createDataFrame(ROWS.to_numpy().tolist(), list(ROWS))
     zoned = "CAST(IF(LENGTH(paid) = 19, paid || '+02:00', paid) AS TIMESTAMP)"

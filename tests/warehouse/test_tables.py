@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -16,7 +17,7 @@ from cwc_spark.errors import InputError
 from cwc_spark.warehouse.locations import Location
 from cwc_spark.warehouse.request import WriteRequest
 from cwc_spark.warehouse.sinks import open_sink
-from tests.support import CWC, save_local_model, two_normals
+from tests.support import CWC, QUICK_JAVA, save_local_model, two_normals
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +112,9 @@ def test_tables_persist_in_a_hive_metastore():
             command = "score --input in.parquet --model m --output table:scored --mode overwrite"
             assert main([*command.split(), *more]) == 0
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
+    subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)], check=True, env=os.environ | {"JAVA_TOOL_OPTIONS": QUICK_JAVA}
+    )
     run = subprocess.run(
         [*CWC, *["audit", "--input", "table:scored", "--model", "m", "--json", "--quiet"]],
         capture_output=True,
