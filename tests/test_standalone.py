@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sysconfig
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -78,19 +79,22 @@ def submit(cluster, folder, job, arguments, kill_at):
     command += [ROOT / "jobs" / f"{job}.py", *arguments.split()]
     printed, killed = [], []
 
-    def busy_executors():
-        executors = [child for worker in workers for child in psutil.Process(worker.pid).children()]
-        return [executor for executor in executors if executor.children()]
+    def kill_a_busy_executor():
+        with suppress(psutil.NoSuchProcess):  # an executor also starts short-lived shell commands
+            for executor in (child for worker in workers for child in psutil.Process(worker.pid).children()):
+                if any("python" in child.name() for child in executor.children()):
+                    executor.kill()
+                    killed.append(executor)
+                    break
+        return killed
 
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as driver:
         for line in driver.stdout:
             printed.append(line)
-            if line.startswith(kill_at):
-                wait_until(busy_executors)
-                killed = busy_executors()[:1]
-                killed[0].kill()
+            if line.startswith(kill_at) and not killed:
+                wait_until(kill_a_busy_executor)
     assert driver.returncode == 0 and killed, "".join(printed[-30:])
 
 
