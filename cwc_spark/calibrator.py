@@ -25,8 +25,7 @@ from cwc_spark.fitted.inputs import Input
 from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.output import added_names
 from cwc_spark.fitted.ready import as_one_text
-from cwc_spark.fitted.training import Fingerprint, Training, pack_hashes
-from cwc_spark.fitting import MOST_SAVED_IDS
+from cwc_spark.fitted.training import MOST_SAVED_IDS, Fingerprint, Training, pack_hashes
 from cwc_spark.model import ConfidenceModel, require_spark_frame
 from cwc_spark.params import CALIBRATION_PARAMS, OptionParams, takes
 

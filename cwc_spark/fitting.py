@@ -24,12 +24,11 @@ from cwc_spark.cluster.workarounds import to_pandas
 from cwc_spark.fitted.model import ModelSpec
 from cwc_spark.fitted.options import Options
 from cwc_spark.fitted.seen import record_rows
-from cwc_spark.fitted.training import Training, pack_hashes
+from cwc_spark.fitted.training import MOST_SAVED_IDS, Training, pack_hashes
 from cwc_spark.learning import diagnostics
 from cwc_spark.learning.copies import Copies
 
 log = logging.getLogger(__name__)
-MOST_SAVED_IDS = 2_000_000
 TAKEN_AS_ID = "an id whose rows tend to share a label, so it was used as --id"
 
 

@@ -10,6 +10,7 @@ from cwc_spark.fitted.inputs import Input
 
 # Enough of a hash that a new id or row is rarely taken for a training one, which would only cost a row.
 HASH_MASK = 2**40 - 1
+MOST_SAVED_IDS = 2_000_000
 
 
 @dataclass(frozen=True)
