@@ -84,10 +84,8 @@ def _ranges(batch: Batch) -> Ranges:
 
 
 def count_categories(sample: Sample, residuals: np.ndarray) -> list[Counted]:
-    singles, ranges = (
-        [(name,) for name, size in _sizes(sample.batch).items() if size > FEW_LEVELS],
-        _ranges(sample.batch),
-    )
+    singles = [(name,) for name, size in _sizes(sample.batch).items() if size > FEW_LEVELS]
+    ranges = _ranges(sample.batch)
     return [Counted(names, sample, ranges) for names in (*singles, *telling_pairs(sample, residuals, ranges))]
 
 
